@@ -1,0 +1,1 @@
+"""Metric depth from one camera with Depth Anything 3, on top of rosbuf."""

@@ -1,0 +1,113 @@
+"""The network, written against a small set of operations."""
+
+from typing import Protocol, TypeVar
+
+from depth.geometry import PATCH_SIZE, Size
+from depth.network.architecture import BACKBONE, SCRATCH, Architecture
+
+T = TypeVar("T")
+
+
+class Operations(Protocol[T]):
+    """Maps are [1, channels, height, width] and tokens [1, count, width].
+
+    `layer` names the folded weights `<layer>.weight` and, if there is one, `<layer>.bias`.
+    """
+
+    def weight(self, name: str) -> T: ...
+
+    def to_working_precision(self, x: T) -> T: ...
+
+    def to_float32(self, x: T) -> T: ...
+
+    def add(self, x: T, y: T) -> T: ...
+
+    def relu(self, x: T) -> T: ...
+
+    def gelu(self, x: T) -> T:
+        """The exact one, not the tanh approximation."""
+
+    def exp(self, x: T) -> T: ...
+
+    def linear(self, x: T, layer: str) -> T: ...
+
+    def layer_norm(self, x: T, layer: str, epsilon: float) -> T: ...
+
+    def attention(self, qkv: T, width: int) -> T:
+        """Self-attention over tokens that hold query, key and value side by side, each `width` wide."""
+
+    def conv(self, x: T, layer: str, stride: int = 1, padding: int = 0) -> T: ...
+
+    def conv_transpose(self, x: T, layer: str, stride: int) -> T: ...
+
+    def resize(self, x: T, size: Size) -> T:
+        """Bilinear, with aligned corners."""
+
+    def channel(self, x: T, index: int) -> T: ...
+
+    def to_tokens(self, x: T, class_token: T) -> T: ...
+
+    def to_map(self, tokens: T, grid: Size) -> T:
+        """Drops the class token."""
+
+
+def forward(ops: Operations[T], architecture: Architecture, image: T, size: Size) -> tuple[T, T]:
+    """Raw depth and sky score, each float32 [1, 1, *size], of a normalised float32 image [1, 3, *size]."""
+    grid = Size(size.height // PATCH_SIZE, size.width // PATCH_SIZE)
+    taps = _backbone(ops, architecture, ops.to_working_precision(image), grid)
+    x = _fuse(ops, [_reassemble(ops, tap, level) for level, tap in enumerate(taps)], grid)
+    x = ops.resize(ops.conv(x, f"{SCRATCH}.output_conv1", padding=1), size)
+    x = ops.relu(ops.conv(x, f"{SCRATCH}.outputs.0", padding=1))
+    # In half precision, exp would overflow at a logit of 11.
+    x = ops.to_float32(ops.conv(x, f"{SCRATCH}.outputs.2"))
+    return ops.exp(ops.channel(x, 0)), ops.relu(ops.channel(x, 1))
+
+
+def _backbone(ops: Operations[T], architecture: Architecture, image: T, grid: Size) -> list[T]:
+    patches = ops.conv(image, f"{BACKBONE}.patch_embed.proj", stride=PATCH_SIZE)
+    x = ops.to_tokens(patches, ops.weight(f"{BACKBONE}.cls_token"))
+    x = ops.add(x, ops.weight(f"{BACKBONE}.pos_embed"))
+    taps = []
+    for index in range(architecture.blocks):
+        x = _transformer_block(ops, x, f"{BACKBONE}.blocks.{index}", architecture.width)
+        if index in architecture.taps:
+            taps.append(ops.to_map(ops.layer_norm(x, f"{BACKBONE}.norm", 1e-5), grid))
+    return taps
+
+
+def _transformer_block(ops: Operations[T], x: T, block: str, width: int) -> T:
+    qkv = ops.linear(ops.layer_norm(x, f"{block}.norm1", 1e-6), f"{block}.attn.qkv")
+    x = ops.add(x, ops.linear(ops.attention(qkv, width), f"{block}.attn.proj"))
+    hidden = ops.gelu(ops.linear(ops.layer_norm(x, f"{block}.norm2", 1e-6), f"{block}.mlp.fc1"))
+    return ops.add(x, ops.linear(hidden, f"{block}.mlp.fc2"))
+
+
+def _reassemble(ops: Operations[T], tap: T, level: int) -> T:
+    """Bring a tap to its level of the pyramid: 4, 2, 1 or 1/2 times the patch grid."""
+    x = ops.conv(tap, f"head.projects.{level}")
+    if level < 2:
+        x = ops.conv_transpose(x, f"head.resize_layers.{level}", stride=4 >> level)
+    elif level == 3:
+        x = ops.conv(x, f"head.resize_layers.{level}", stride=2, padding=1)
+    return ops.conv(x, f"{SCRATCH}.layer{level + 1}_rn", padding=1)
+
+
+def _fuse(ops: Operations[T], pyramid: list[T], grid: Size) -> T:
+    """Merge the pyramid from coarse to fine, ending at 8 times the patch grid."""
+    x = pyramid[3]
+    for level in (3, 2, 1, 0):
+        block = f"{SCRATCH}.refinenet{level + 1}"
+        if level < 3:
+            x = ops.add(x, _residual_unit(ops, pyramid[level], f"{block}.resConfUnit1"))
+        x = _residual_unit(ops, x, f"{block}.resConfUnit2")
+        # The official order is resize, then convolve. A 1x1 convolution commutes with the resize,
+        # and costs a quarter as much before it.
+        x = ops.conv(x, f"{block}.out_conv")
+        scale = 8 >> level
+        x = ops.resize(x, Size(grid.height * scale, grid.width * scale))
+    return x
+
+
+def _residual_unit(ops: Operations[T], x: T, unit: str) -> T:
+    hidden = ops.relu(ops.conv(ops.relu(x), f"{unit}.conv1", padding=1))
+    return ops.add(x, ops.conv(hidden, f"{unit}.conv2", padding=1))

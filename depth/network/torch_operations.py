@@ -1,0 +1,76 @@
+"""The network's operations, carried out by PyTorch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from depth.geometry import Size
+from depth.network.architecture import ATTENTION_HEAD_WIDTH, Tensors
+
+
+class TorchOperations:
+    """Maps are stored channels-last: tensor cores want that, and tokens become maps without a copy."""
+
+    def __init__(self, weights: Tensors, device: str, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._weights = {
+            name: _channels_last(torch.from_numpy(array).to(device).to(dtype))
+            for name, array in weights.items()
+        }
+
+    def _layer(self, layer: str) -> tuple[Tensor, Tensor | None]:
+        return self._weights[f"{layer}.weight"], self._weights.get(f"{layer}.bias")
+
+    def weight(self, name: str) -> Tensor:
+        return self._weights[name]
+
+    def to_working_precision(self, x: Tensor) -> Tensor:
+        return x.to(self._dtype, memory_format=torch.channels_last)
+
+    def to_float32(self, x: Tensor) -> Tensor:
+        return x.to(torch.float32, memory_format=torch.contiguous_format)
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x + y
+
+    def relu(self, x: Tensor) -> Tensor:
+        return x.relu()
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return functional.gelu(x)
+
+    def exp(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def linear(self, x: Tensor, layer: str) -> Tensor:
+        return functional.linear(x, *self._layer(layer))
+
+    def layer_norm(self, x: Tensor, layer: str, epsilon: float) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], *self._layer(layer), eps=epsilon)
+
+    def attention(self, qkv: Tensor, width: int) -> Tensor:
+        heads = qkv.unflatten(2, (3, width // ATTENTION_HEAD_WIDTH, ATTENTION_HEAD_WIDTH))
+        query, key, value = heads.permute(2, 0, 3, 1, 4)
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+    def conv(self, x: Tensor, layer: str, stride: int = 1, padding: int = 0) -> Tensor:
+        return functional.conv2d(x, *self._layer(layer), stride=stride, padding=padding)
+
+    def conv_transpose(self, x: Tensor, layer: str, stride: int) -> Tensor:
+        return functional.conv_transpose2d(x, *self._layer(layer), stride=stride)
+
+    def resize(self, x: Tensor, size: Size) -> Tensor:
+        return functional.interpolate(x, size, mode="bilinear", align_corners=True)
+
+    def channel(self, x: Tensor, index: int) -> Tensor:
+        return x[:, index : index + 1]
+
+    def to_tokens(self, x: Tensor, class_token: Tensor) -> Tensor:
+        return torch.cat([class_token, x.flatten(2).transpose(1, 2)], dim=1)
+
+    def to_map(self, tokens: Tensor, grid: Size) -> Tensor:
+        return tokens[:, 1:].reshape(1, *grid, -1).permute(0, 3, 1, 2)
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.contiguous(memory_format=torch.channels_last) if weight.ndim == 4 else weight

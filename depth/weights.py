@@ -1,0 +1,131 @@
+"""Finds a model's weights, reads them and checks that they are the network we implement."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import rosbuf
+from depth.errors import DepthError
+from depth.network.architecture import LARGE, SMALL, Architecture, Floats, Tensors
+from depth.network.seeded import seeded_tensors
+
+DEFAULT_MODEL = "da3metric-large"
+_DEFAULT_REPOSITORY = "depth-anything/DA3METRIC-LARGE"
+_SEEDED = {"seeded-small": SMALL, "seeded-large": LARGE}
+_WEIGHTS_FILE = "model.safetensors"
+_CONFIG_FILE = "config.json"
+# DA3MONO-LARGE has the metric model's very tensors, so only its name gives it away.
+_OTHER_DA3_MODEL = re.compile(r"da3(mono|nested|-(small|base|large|giant))", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    tensors: Tensors  # float32, under the official names without `model.`
+    trained: bool
+
+
+def load_model(name: str) -> Model:
+    """Load `da3metric-large`, `seeded-small`, `seeded-large`, a folder, a file or a hub's `owner/name`."""
+    if name in _SEEDED:
+        return Model(name, seeded_tensors(_SEEDED[name]), trained=False)
+    path = _download(_DEFAULT_REPOSITORY) if name == DEFAULT_MODEL else _locate(name)
+    tensors = _read_tensors(path)
+    _check_tensors(name, tensors)
+    return Model(name, tensors, trained=True)
+
+
+def _locate(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        weights = path / _WEIGHTS_FILE if path.is_dir() else path
+        if not weights.is_file():
+            raise DepthError(f"{path} holds no {_WEIGHTS_FILE}; name the folder or file of the weights")
+        if (config := weights.with_name(_CONFIG_FILE)).is_file():
+            _check_config(config)
+        else:
+            _check_name(f"{weights.absolute().parent.name}/{weights.name}")
+        return weights
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and path.suffix != ".safetensors":
+        return _download(name)
+    raise DepthError(
+        f"no model '{name}': give {DEFAULT_MODEL}, {', '.join(_SEEDED)}, "
+        "an existing folder or file, or a hub repository as owner/name"
+    )
+
+
+def _download(repository: str) -> Path:
+    """Fetch into the hub's cache, with its progress bar. A cached copy serves when offline."""
+    hub = rosbuf.require("huggingface_hub", "depth")
+
+    def fetch(file: str) -> Path:
+        try:
+            return Path(hub.hf_hub_download(repository, file))
+        except Exception as error:  # the types depend on the HTTP client of the installed release
+            raise DepthError(
+                f"cannot fetch {file} of {repository} from the model hub ({type(error).__name__}): check the "
+                f"name and the connection, or give as the model a folder that holds {_WEIGHTS_FILE}"
+            ) from error
+
+    _check_name(repository)
+    _check_config(fetch(_CONFIG_FILE))  # first, so that a wrong model costs no large download
+    return fetch(_WEIGHTS_FILE)
+
+
+def _check_config(path: Path) -> None:
+    try:
+        name = str(json.loads(path.read_bytes()).get("model_name"))
+    except (OSError, ValueError, AttributeError) as error:
+        raise DepthError(f"{path} is not a model's configuration ({error}); fetch it again") from error
+    _check_name(name)
+
+
+def _check_name(name: str) -> None:
+    if _OTHER_DA3_MODEL.search(name):
+        raise DepthError(f"{name} is not Depth Anything 3's metric model; use {DEFAULT_MODEL}")
+
+
+def _read_tensors(path: Path) -> Tensors:
+    safetensors = rosbuf.require("safetensors", "depth")
+    try:
+        # Raw bytes, because the library's NumPy reader has no bfloat16.
+        entries = safetensors.deserialize(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise DepthError(f"cannot read {path} as safetensors ({error}); fetch it again") from error
+    return {
+        name.removeprefix("model."): _to_float32(name, entry["dtype"], entry["data"]).reshape(entry["shape"])
+        for name, entry in entries
+        if not name.endswith("mask_token")  # used only in pre-training
+    }
+
+
+def _to_float32(name: str, dtype: str, data: bytearray) -> Floats:
+    if dtype == "F32":
+        return np.frombuffer(data, np.float32)
+    if dtype == "F16":
+        return np.frombuffer(data, np.float16).astype(np.float32)
+    if dtype == "BF16":  # the upper half of a float32
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+    raise DepthError(f"tensor {name} is {dtype}; use weights in float32, float16 or bfloat16")
+
+
+def _check_tensors(model: str, tensors: Tensors) -> None:
+    def refusal(reason: str) -> DepthError:
+        return DepthError(f"{model} is not Depth Anything 3's metric network: {reason}; use {DEFAULT_MODEL}")
+
+    try:
+        expected = Architecture.of(tensors).tensor_shapes()
+    except KeyError as error:
+        raise refusal(f"it lacks the tensor {error.args[0]}") from None
+    except ValueError:
+        raise refusal("its position table has another layout") from None
+    if foreign := sorted(tensors.keys() - expected.keys()):
+        raise refusal(f"it has the unknown tensor {foreign[0]}")
+    for name, shape in expected.items():
+        if name not in tensors:
+            raise refusal(f"it lacks the tensor {name}")
+        if tensors[name].shape != shape:
+            raise refusal(f"{name} has the shape {tensors[name].shape}, not {shape}")

@@ -1,0 +1,131 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+import zlib
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+from safetensors.numpy import save, save_file
+
+from depth.errors import DepthError
+from depth.weights import load_model
+
+QKV = "backbone.pretrained.blocks.1.attn.qkv.bias"
+
+
+def config_of(name):
+    return json.dumps({"model_name": name, "config": {}})
+
+
+@pytest.mark.parametrize("prefix", ["", "model."])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_official_files_load_from_a_folder_or_by_file_name(tmp_path, tiny_tensors, prefix, dtype):
+    stored = {prefix + name: tensor.astype(dtype) for name, tensor in tiny_tensors.items()}
+    stored[f"{prefix}backbone.pretrained.mask_token"] = np.zeros((1, 64), dtype)
+    save_file(stored, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(config_of("da3metric-large"))
+    for location in (tmp_path, tmp_path / "model.safetensors"):
+        tensors = load_model(str(location)).tensors
+        assert tensors.keys() == tiny_tensors.keys()
+        for name, tensor in tensors.items():
+            assert tensor.dtype == np.float32
+            assert np.array_equal(tensor, stored[prefix + name])
+
+
+def test_bfloat16_weights_load_exactly(tmp_path, tiny_tensors):
+    torch = pytest.importorskip("torch")
+    from safetensors.torch import save_file
+
+    stored = {name: torch.from_numpy(tensor).bfloat16() for name, tensor in tiny_tensors.items()}
+    save_file(stored, tmp_path / "model.safetensors")
+    assert np.array_equal(load_model(str(tmp_path)).tensors[QKV], stored[QKV].float().numpy())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"backbone.pretrained.camera_token": np.zeros(3, np.float32)}, "unknown tensor .*camera_token"),
+        ({QKV: None}, f"lacks the tensor {QKV}"),
+        ({"head.projects.0.weight": None}, "lacks the tensor head.projects.0.weight"),
+        ({QKV: np.zeros(5, np.float32)}, r"has the shape \(5,\), not \(192,\)"),
+        ({QKV: np.zeros(192, np.int8)}, "is I8"),
+    ],
+)
+def test_another_network_is_refused_with_the_tensor_that_differs(tmp_path, tiny_tensors, change, message):
+    tensors = {name: tensor for name, tensor in {**tiny_tensors, **change}.items() if tensor is not None}
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(DepthError, match=message):
+        load_model(str(tmp_path))
+
+
+def test_the_relative_depth_model_is_refused_by_name_though_its_tensors_fit(tmp_path, tiny_tensors):
+    save_file(dict(tiny_tensors), tmp_path / "DA3MONO-LARGE.safetensors")
+    with pytest.raises(DepthError, match=r"DA3MONO-LARGE.* is not .* metric"):
+        load_model(str(tmp_path / "DA3MONO-LARGE.safetensors"))
+    save_file(dict(tiny_tensors), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(config_of("da3mono-large"))
+    with pytest.raises(DepthError, match=r"da3mono-large is not .* metric"):
+        load_model(str(tmp_path))
+
+
+def test_missing_and_damaged_weights_are_named(tmp_path, tiny_tensors):
+    with pytest.raises(DepthError, match="no model 'seeded-huge'"):
+        load_model("seeded-huge")
+    with pytest.raises(DepthError, match=r"holds no model\.safetensors"):
+        load_model(str(tmp_path))
+    (tmp_path / "model.safetensors").write_bytes(save(dict(tiny_tensors))[:-100])
+    with pytest.raises(DepthError, match=r"cannot read .* as safetensors"):
+        load_model(str(tmp_path))
+
+
+@contextmanager
+def hub_on_loopback(files):
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            body = files.get(self.path, b"")
+            self.send_response(200 if body else 404)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", f'"{zlib.crc32(body):x}"')
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_the_default_model_comes_from_the_hub_with_progress_and_then_from_the_cache(tmp_path, tiny_tensors):
+    def load(**variables):
+        # The hub's client reads its settings once, at import.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= {
+            "HF_HOME": str(tmp_path),
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+            **variables,
+        }
+        script = "from depth.weights import load_model; print(len(load_model('da3metric-large').tensors))"
+        return subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+
+    folder = "/depth-anything/DA3METRIC-LARGE/resolve/main"
+    files = {
+        f"{folder}/config.json": config_of("da3metric-large").encode(),
+        f"{folder}/model.safetensors": save(dict(tiny_tensors)),
+    }
+    with hub_on_loopback(files) as endpoint:
+        # The bar is otherwise drawn only on a terminal.
+        fetched = load(HF_ENDPOINT=endpoint, TQDM_POSITION="-1")
+    assert fetched.stdout == f"{len(tiny_tensors)}\n", fetched.stderr
+    assert "model.safetensors: 100%" in fetched.stderr
+    assert load(HF_HUB_OFFLINE="1").stdout == fetched.stdout
