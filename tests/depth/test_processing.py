@@ -1,0 +1,153 @@
+"""Each claim is checked on the CPU code, on the kernels compiled for the CPU, and on a real GPU."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from depth.geometry import Focal, Size, metres_per_unit, network_size
+from depth.processing.base import DEVIATION, MEAN, SkyFill
+from depth.processing.cpu import CpuProcessor
+from tests.depth.emulated_cupy import emulated_gpu_processor
+
+FULL_HD = Size(1080, 1920)
+NETWORK = Size(280, 504)
+CAMERAS = [
+    FULL_HD,
+    NETWORK,
+    *map(Size, (2160, 480, 1280, 375, 180, 3, 1), (3840, 640, 720, 1242, 320, 5, 900)),
+]
+KERNELS = ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+class Harness:
+    """Runs a processor on host arrays, and keeps it from one frame to the next as the node does."""
+
+    def __init__(self, processor_type, upload=np.array, download=np.array):
+        self._type, self._upload, self._download = processor_type, upload, download
+        self._processors = {}
+
+    def _processor(self, camera):
+        if camera not in self._processors:
+            self._processors[camera] = self._type(camera)
+        return self._processors[camera]
+
+    def preprocess(self, pixels, encoding="rgb8", padding=0):
+        camera = Size(*pixels.shape[:2])
+        rows = np.pad(pixels.reshape(camera.height, -1), ((0, 0), (0, padding)), constant_values=255)
+        view = self._upload(rows)[:, : 3 * camera.width].reshape(pixels.shape)
+        out = self._upload(np.full((3, *network_size(camera)), np.nan, np.float32))
+        self._processor(camera).preprocess(view, encoding, out)
+        return self._download(out)
+
+    def postprocess(self, raw, sky, camera=NETWORK, scale=1.0, **fill):
+        raw, sky = (self._upload(np.full(network_size(camera), x, np.float32)) for x in (raw, sky))
+        out = self._upload(np.full(camera, -1, np.float32))
+        self._processor(camera).postprocess(raw, sky, scale, SkyFill(**fill), out)
+        return self._download(out)
+
+
+@pytest.fixture(scope="module", params=["cpu", *KERNELS])
+def harness(request):
+    if request.param == "cpu":
+        return Harness(CpuProcessor)
+    if request.param == "emulated":
+        if not shutil.which("g++"):
+            pytest.skip("no g++ to compile the kernels for the CPU")
+        return Harness(emulated_gpu_processor())
+    cupy = pytest.importorskip("cupy")
+    from depth.processing.gpu import GpuProcessor
+
+    return Harness(GpuProcessor, cupy.asarray, cupy.asnumpy)
+
+
+def noise(size):
+    return np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+
+
+def grey_levels(normalised):
+    return (normalised.transpose(1, 2, 0) * DEVIATION + MEAN) * 255
+
+
+def top_rows_are_sky(rows):
+    return (np.arange(NETWORK.height) < rows)[:, None]
+
+
+@pytest.mark.parametrize("harness", KERNELS, indirect=True)
+@pytest.mark.parametrize("camera", CAMERAS, ids=str)
+def test_kernels_prepare_the_same_input_as_opencv(harness, camera):
+    pixels = noise(camera)
+    expected = Harness(CpuProcessor).preprocess(pixels)
+    difference = np.abs(grey_levels(harness.preprocess(pixels)) - grey_levels(expected))
+    # A value near a half may round the other way, in each of the two resizes.
+    assert difference.max() < 2.01
+    assert difference.mean() < 0.05
+
+
+@pytest.mark.parametrize("harness", KERNELS, indirect=True)
+@pytest.mark.parametrize("camera", CAMERAS, ids=str)
+def test_kernels_give_the_same_metres_as_opencv(harness, camera):
+    generator = np.random.default_rng(1)
+    raw, sky = generator.lognormal(size=network_size(camera)), generator.random(network_size(camera))
+    expected = Harness(CpuProcessor).postprocess(raw, sky, camera, 0.87)
+    # OpenCV keeps positions in float32, which shows where neighbours differ this much.
+    np.testing.assert_allclose(harness.postprocess(raw, sky, camera, 0.87), expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("encoding", "colour"), [("rgb8", (255, 51, 0)), ("bgr8", (0, 51, 255))])
+def test_the_network_gets_normalised_rgb(harness, encoding, colour):
+    result = harness.preprocess(np.full((*FULL_HD, 3), colour, np.uint8), encoding)
+    expected = (1 - 0.485) / 0.229, (0.2 - 0.456) / 0.224, (0 - 0.406) / 0.225
+    assert np.abs(result.transpose(1, 2, 0) - expected).max() < 1e-5
+
+
+def test_shrinking_averages_fine_detail_instead_of_aliasing_it(harness):
+    stripes = np.zeros((1120, 2016, 3), np.uint8)
+    stripes[:, ::4] = 200
+    assert np.abs(grey_levels(harness.preprocess(stripes)) - 50).max() < 0.01
+
+
+@pytest.mark.parametrize("camera", [Size(3, 5), Size(720, 1280)], ids=str)
+def test_padding_after_each_row_is_ignored(harness, camera):
+    assert np.array_equal(harness.preprocess(noise(camera), padding=1), harness.preprocess(noise(camera)))
+
+
+def test_raw_two_at_full_hd_with_focal_1000_is_1_739_metres(harness):
+    scale = metres_per_unit(Focal(1000, 1000), FULL_HD, network_size(FULL_HD))
+    assert np.abs(harness.postprocess(2.0, 0, FULL_HD, scale) - 1.739).max() < 5e-4
+
+
+@pytest.mark.parametrize("sky_rows", [1, 100, 279])
+@pytest.mark.parametrize("spread", [1e-5, 1.0])
+def test_the_sky_gets_the_exact_99th_percentile_of_the_ground(harness, sky_rows, spread):
+    raw = np.random.default_rng(sky_rows).lognormal(1, spread, NETWORK).astype(np.float32)
+    ground = np.sort(raw[sky_rows:], axis=None)
+    result = harness.postprocess(raw, top_rows_are_sky(sky_rows))
+    assert (result[:sky_rows] == ground[int(0.99 * (ground.size - 1))]).all()
+    assert np.array_equal(result[sky_rows:], raw[sky_rows:])
+
+
+def test_a_score_at_the_threshold_is_sky_and_its_depth_is_capped(harness):
+    result = harness.postprocess(80, np.where(top_rows_are_sky(10), 0.5, 0.49), threshold=0.5, cap=60)
+    assert (result[:10] == 60).all()
+    assert (result[10:] == 80).all()
+
+
+def test_a_frame_of_only_sky_keeps_its_own_depth_not_the_last_frames(harness):
+    harness.postprocess(80, top_rows_are_sky(10))
+    assert (harness.postprocess(3, 1) == 3).all()
+
+
+def test_invalid_depth_becomes_nan_and_stays_out_of_the_sky(harness):
+    raw = np.full(NETWORK, 5.0)
+    for band, value in enumerate([np.nan, np.inf, -1, 0]):
+        raw[100 + 20 * band : 120 + 20 * band] = value
+    result = harness.postprocess(raw, top_rows_are_sky(10), FULL_HD)
+    assert (result[:380] == 5).all()
+    assert np.isnan(result[390:690]).all()
+
+
+def test_enlarging_does_not_overshoot_at_an_edge(harness):
+    result = harness.postprocess(np.where(top_rows_are_sky(100), 150, 0.5), 0, FULL_HD)
+    assert result.min() == pytest.approx(0.5)
+    assert result.max() == pytest.approx(150)
