@@ -1,0 +1,162 @@
+"""The bytes behind a Buffer, and the rule that they have one writer, once."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rosbuf import _process
+from rosbuf.errors import BufferUsageError, TornBufferError
+
+HostBytes = NDArray[np.uint8]
+
+
+class Outcome(enum.Enum):
+    PENDING = "pending"
+    COMPLETE = "complete"
+    TORN = "torn"
+
+
+class Write(Protocol):
+    """A closed write, which may still be running. Holding one does not keep its memory."""
+
+    def outcome(self) -> Outcome: ...
+
+    def wait(self) -> None:
+        """Block until the outcome is known."""
+
+
+class FinishedWrite:
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    def outcome(self) -> Outcome:
+        return self._outcome
+
+    def wait(self) -> None:
+        pass
+
+
+COMPLETE_WRITE = FinishedWrite(Outcome.COMPLETE)
+TORN_WRITE = FinishedWrite(Outcome.TORN)
+
+# Ends an open write, given the storage and whether the writer failed. It gets the storage as an
+# argument because holding it would make a cycle, and a cycle would delay the block's return.
+FinishWrite = Callable[[Any, bool], Write]
+
+
+class Storage(ABC):
+    """One Buffer's bytes. Buffers, handles, views and leases all keep them by holding this object."""
+
+    backend_type: str
+    received = False
+
+    def __init__(self, size: int, write: Write | None = None) -> None:
+        self._size = size
+        self.write = COMPLETE_WRITE if size == 0 else write
+        self.open_writer: FinishWrite | None = None
+        self.creator = _process.identity
+        self._write_permits = [True]  # popped, so that of two racing threads only one gets it
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    @abstractmethod
+    def host_view(self, *, writable: bool) -> HostBytes | None:
+        """The bytes in place, keeping this storage alive; None where the host cannot address them."""
+
+    @abstractmethod
+    def clone(self) -> "Storage":
+        """A copy on the same backend, made without waiting for the GPU."""
+
+    def download(self) -> HostBytes:
+        """Copy the finished bytes out. Only for storage without a host view."""
+        raise NotImplementedError
+
+    def upload(self, data: HostBytes) -> None:
+        """Copy bytes in, finished on return. Only for storage without a host view."""
+        raise NotImplementedError
+
+    def close_host_write(self, failed: bool) -> Write:
+        """Note that the host has finished writing."""
+        return TORN_WRITE if failed else COMPLETE_WRITE
+
+    def check_writable(self) -> None:
+        _process.check_not_inherited(self.creator, "Buffer")
+        if self.received:
+            raise BufferUsageError("a received Buffer is read-only; write to a new one from allocate_buffer")
+        if self.open_writer is not None:
+            raise BufferUsageError("this Buffer's write handle is already in use; a Buffer has one writer")
+        if not self._write_permits:
+            raise BufferUsageError(
+                "this Buffer's write is finalized, and a Buffer is written once; allocate a new one"
+            )
+
+    def begin_write(self, finish: FinishWrite) -> None:
+        self.check_writable()
+        try:
+            self._write_permits.pop()
+        except IndexError:
+            raise BufferUsageError("another thread has just taken this Buffer's write handle") from None
+        self.write, self.open_writer = None, finish
+
+    def end_write(self, *, failed: bool = False) -> None:
+        """Close the open writer, if there is one."""
+        finish = self.open_writer
+        if finish is not None:
+            try:
+                self.write = finish(self, failed)
+            except BaseException:
+                self.write = TORN_WRITE
+                raise
+            finally:
+                self.open_writer = None
+
+    def closed_write(self) -> Write:
+        """The write that a reader must follow."""
+        _process.check_not_inherited(self.creator, "Buffer")
+        if self.write is not None:
+            return self.write
+        if self.open_writer is not None:
+            raise BufferUsageError("this Buffer is still being written; close its write handle first")
+        raise BufferUsageError("this Buffer was never written; fill it through from_output_buffer first")
+
+    def check_not_torn(self) -> None:
+        if self.closed_write().outcome() is Outcome.TORN:
+            raise TornBufferError(
+                "this Buffer is torn: its writer, or the writer of its input, died or failed "
+                "before finishing; skip this message"
+            )
+
+    def wait(self) -> None:
+        self.closed_write().wait()
+        self.check_not_torn()
+
+    def read_on_host(self) -> HostBytes:
+        """The finished bytes, read-only: in place where possible, else by one download."""
+        self.wait()
+        data = self.host_view(writable=False) if self.size else np.empty(0, np.uint8)
+        if data is None:
+            data = self.download()
+        data.flags.writeable = False
+        return data
+
+
+class _Address:
+    def __init__(self, address: int, size: int, owner: object, writable: bool) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, not writable),
+        }
+
+
+def bytes_at(address: int, size: int, owner: object, *, writable: bool) -> HostBytes:
+    """An array over raw host memory that keeps `owner` alive."""
+    return np.asarray(_Address(address, size, owner, writable))

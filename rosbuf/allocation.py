@@ -1,0 +1,89 @@
+"""Making Buffers and streams on the best backend that this process has."""
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from rosbuf.backends import registry
+from rosbuf.backends.cuda.real_driver import cuda_extra
+from rosbuf.backends.cuda.streams import Stream
+from rosbuf.buffer import Buffer, storage_of, unwritten_cpu_buffer, wrap
+from rosbuf.errors import BufferUsageError, require
+from rosbuf.handles import from_output_buffer
+
+
+def allocate_buffer(size: int, backend: str | None = None) -> Buffer:
+    """A Buffer of `size` bytes, to be written once through `from_output_buffer`.
+
+    Without `backend`: the one in ROSBUF_BACKEND, else `cuda` if it is usable, else `shm`.
+    """
+    if not hasattr(size, "__index__") or size < 0:
+        raise BufferUsageError(f"a Buffer's size is a whole number of bytes, not {size!r}")
+    name = backend or registry.current.default_name()
+    if name == "cpu":
+        return unwritten_cpu_buffer(operator.index(size))
+    return wrap(registry.current.get(name).allocate(operator.index(size)))
+
+
+def create_stream() -> Stream | None:
+    """A new CUDA stream, or None where `allocate_buffer` would not choose the GPU."""
+    if registry.current.default_name() != "cuda":
+        return None
+    return registry.current.cuda().streams.create_stream()
+
+
+def buffer_from(array: Any, stream: Any = None) -> Buffer:
+    """A shareable Buffer of a NumPy, CuPy or PyTorch array (or bytes), packed in row-major order.
+
+    A device array is copied on `stream`, or else on its library's current stream, after the work
+    queued on that current stream. The caller may reuse `array` at once.
+    """
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        tensor = array.detach()
+        if tensor.is_cuda:
+            return _from_tensor(
+                tensor, torch.cuda.current_stream(tensor.device) if stream is None else stream
+            )
+        array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if hasattr(array, "__cuda_array_interface__"):
+        cupy = sys.modules.get("cupy") or require("cupy", cuda_extra())
+        return _from_cupy(cupy.asarray(array), cupy.cuda.get_current_stream() if stream is None else stream)
+    if not hasattr(array, "__array_interface__"):
+        array = np.frombuffer(Buffer(array), np.uint8)  # type: ignore[call-overload]
+    return _from_numpy(np.asarray(array))
+
+
+def _from_tensor(tensor: Any, stream: Any) -> Buffer:
+    buffer = allocate_buffer(tensor.numel() * tensor.element_size())
+    if len(buffer):
+        with from_output_buffer(buffer, stream) as target:
+            target.tensor(tensor.shape, tensor.dtype).copy_(tensor)
+    return buffer
+
+
+def _from_cupy(array: Any, stream: Any) -> Buffer:
+    buffer = allocate_buffer(array.nbytes)
+    if len(buffer):
+        with from_output_buffer(buffer, stream) as target:
+            target.array(array.shape, array.dtype)[...] = array
+    return buffer
+
+
+def _from_numpy(array: Any) -> Buffer:
+    if array.dtype.hasobject:
+        raise BufferUsageError("cannot make a Buffer of Python objects; give a numeric array")
+    buffer = allocate_buffer(array.nbytes)
+    storage = storage_of(buffer)
+    if not len(buffer):
+        return buffer
+    if storage.host_view(writable=True) is None:
+        storage.begin_write(lambda storage, failed: storage.close_host_write(failed))
+        storage.upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        storage.end_write()
+    else:
+        with from_output_buffer(buffer, None) as target:
+            target.array(array.shape, array.dtype)[...] = array
+    return buffer

@@ -1,0 +1,128 @@
+"""The plug-in interface: a Backend makes Blocks, and maps those that other processes made."""
+
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from rosbuf import _housekeeping, _process
+from rosbuf._process import Descriptor
+from rosbuf._storage import COMPLETE_WRITE, TORN_WRITE, HostBytes, Outcome, Storage, bytes_at
+from rosbuf.backends.pool import Pool
+
+_block_ids = itertools.count(1)
+
+
+class Block(ABC):
+    """`capacity` bytes at `address`, which serve one Buffer after another."""
+
+    def __init__(self, address: int, capacity: int) -> None:
+        self.address = address
+        self.capacity = capacity
+        self.id = next(_block_ids)
+        self.retired = False  # someone out of reach may still map it, so it is never written again
+        self.on_free: dict[object, Callable[[int], None]] = {}
+        self._creator: str | None = _process.identity
+
+    @abstractmethod
+    def export(self) -> tuple[bytes, list[Descriptor]]:
+        """What `Backend.import_block` needs in another process. The caller closes the descriptors."""
+
+    @abstractmethod
+    def unmap(self) -> None:
+        """Give the memory up. Called once, when nothing in this process uses it any more."""
+
+    def free(self) -> None:
+        creator, self._creator = self._creator, None
+        if creator == _process.identity:
+            self.unmap()
+            for notify in list(self.on_free.values()):
+                _housekeeping.soon(lambda notify=notify: notify(self.id))  # type: ignore[misc]
+
+    def __del__(self) -> None:
+        if getattr(self, "_creator", None) and _process and self._creator == _process.identity:
+            _housekeeping.soon(self.free)
+
+
+class BlockStorage(Storage):
+    """One use of a block that the host can address. The use ends when the last holder lets go."""
+
+    generation = 0  # tells one write of a block from the next, where the backend needs to
+
+    def __init__(self, backend: "Backend", block: Block, size: int, on_end: Callable[[], None] | None = None):
+        super().__init__(size)
+        self.backend = backend
+        self.backend_type = backend.name
+        self.block = block
+        self.received = on_end is not None
+        self._on_end = on_end
+
+    def host_view(self, *, writable: bool) -> HostBytes | None:
+        return bytes_at(self.block.address, self.size, self, writable=writable)
+
+    def clone(self) -> "BlockStorage":
+        torn = self.closed_write().outcome() is Outcome.TORN
+        copy = self.backend.allocate(self.size)
+        copy.begin_write(lambda _, failed: TORN_WRITE if failed else COMPLETE_WRITE)
+        target = bytes_at(copy.block.address, self.size, copy, writable=True)
+        target[:] = bytes_at(self.block.address, self.size, self, writable=False)
+        copy.end_write(failed=torn)
+        return copy
+
+    def can_send_unfinished(self) -> bool:
+        """Whether a reader in another process can be ordered after a write that is still running."""
+        return False
+
+    def work_finished(self) -> Callable[[], bool]:
+        """A test, which must not hold this storage, of whether all work queued on it is done."""
+        return lambda: True
+
+    def __del__(self) -> None:
+        if not _process or self.creator != _process.identity:
+            return
+        block, on_end = self.block, self._on_end
+        if on_end is None:
+            self.backend.pool.give_back(block, self.work_finished())
+        else:
+            # Naming the block keeps it mapped until the reads have finished.
+            _housekeeping.when(self.work_finished(), lambda: (on_end(), block))
+
+
+class Backend(ABC):
+    """Where bytes live. Register a subclass under the entry-point group `rosbuf.backends`.
+
+    Its constructor takes no arguments, and raises BackendError where the backend cannot be used.
+    """
+
+    name: str
+    granularity: int = os.sysconf("SC_PAGE_SIZE")
+    total_memory: int = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    device: str = ""  # processes share blocks only if this is equal
+    cannot_share: str | None = None  # why blocks cannot leave or enter this process, if so
+
+    @abstractmethod
+    def create_block(self, capacity: int) -> Block:
+        """A writable block. `capacity` is a multiple of `granularity`. Raises BackendError or OSError."""
+
+    @abstractmethod
+    def import_block(self, capacity: int, metadata: bytes, descriptors: Sequence[Descriptor]) -> Block:
+        """Map another process's block read-only. Duplicate any descriptor that must be kept."""
+
+    @cached_property
+    def pool(self) -> Pool:
+        _housekeeping.start()
+        return Pool(self.name, self.create_block, self.granularity, self.total_memory)
+
+    def allocate(self, size: int) -> BlockStorage:
+        return BlockStorage(self, self.pool.acquire(size), size)
+
+    def receive(self, block: Block, size: int, generation: int, on_end: Callable[[], None]) -> BlockStorage:
+        """Storage over an imported block. `on_end` is called once nothing here reads it any more."""
+        storage = BlockStorage(self, block, size, on_end)
+        storage.write = COMPLETE_WRITE
+        return storage
+
+    def writes_finished(self) -> bool:
+        """Whether the process could exit now without tearing a Buffer."""
+        return True

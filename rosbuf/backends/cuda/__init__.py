@@ -1,0 +1,1 @@
+"""The `cuda` backend. Importing it loads no CUDA library; its first use does."""

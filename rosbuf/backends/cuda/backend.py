@@ -1,0 +1,60 @@
+"""The CUDA backend, written once over the Driver protocol."""
+
+import weakref
+from collections.abc import Callable, Sequence
+
+from rosbuf import _housekeeping
+from rosbuf._process import Descriptor
+from rosbuf.backends.base import Backend, Block
+from rosbuf.backends.cuda.driver import Driver
+from rosbuf.backends.cuda.fence import ROWS, OwnTable, OwnWrite, PeerTable, PeerWrite
+from rosbuf.backends.cuda.lineage import Lineage
+from rosbuf.backends.cuda.memory import BLOCK_METADATA, CudaBlock, CudaStorage
+from rosbuf.backends.cuda.real_driver import RealDriver
+from rosbuf.backends.cuda.streams import Device
+from rosbuf.errors import BackendError
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self, driver: Driver | None = None) -> None:
+        self.driver = driver = driver or RealDriver()
+        _housekeeping.start()
+        self.device = driver.uuid
+        self.granularity = driver.granularity
+        self.total_memory = driver.total_memory
+        self.cannot_share = None if driver.can_export else "its CUDA driver cannot export memory"
+        self.streams = Device(driver)
+        self.table = OwnTable(driver)
+        self.lineage = Lineage()
+        self.own_writes: weakref.WeakSet[OwnWrite] = weakref.WeakSet()
+        self._peer_tables: weakref.WeakValueDictionary[bytes, PeerTable] = weakref.WeakValueDictionary()
+
+    def create_block(self, capacity: int) -> Block:
+        if not self.table.free_rows:
+            raise BackendError(f"a process can have {ROWS - 1} blocks at most")
+        return CudaBlock(self.driver.allocate(capacity), self.table, self.table.free_rows.popleft())
+
+    def import_block(self, capacity: int, metadata: bytes, descriptors: Sequence[Descriptor]) -> Block:
+        memory, table_memory, lifeline = descriptors
+        token, row = BLOCK_METADATA.unpack(metadata)
+        if row >= ROWS:
+            raise BackendError(f"the fence table has no row {row}")
+        table = self._peer_tables.get(token)
+        if table is None:
+            table = self._peer_tables[token] = PeerTable(self.driver, table_memory, lifeline)
+        return CudaBlock(self.driver.import_read_only(memory, capacity), table, row)
+
+    def allocate(self, size: int) -> CudaStorage:
+        return CudaStorage(self, self.pool.acquire(size), size)
+
+    def receive(self, block: Block, size: int, generation: int, on_end: Callable[[], None]) -> CudaStorage:
+        assert isinstance(block, CudaBlock)
+        assert isinstance(block.table, PeerTable)
+        storage = CudaStorage(self, block, size, on_end)
+        storage.write = PeerWrite(block.table, block.row, generation, self.table.streams_can_signal)
+        return storage
+
+    def writes_finished(self) -> bool:
+        return all(write.settled() for write in list(self.own_writes))

@@ -1,0 +1,67 @@
+"""All that the CUDA backend asks of a driver. Streams, events and addresses are plain integers."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from rosbuf._layout import Layout
+from rosbuf._process import Descriptor
+
+if TYPE_CHECKING:
+    from rosbuf.backends.cuda.streams import Stream
+
+
+class Allocation(NamedTuple):
+    handle: int
+    address: int
+    size: int
+
+
+class ArrayLibraries(Protocol):
+    """How CuPy and PyTorch see this driver's memory and streams."""
+
+    def make_current(self, stream: "Stream") -> tuple[list["Stream"], Callable[[], None]]:
+        """Returns the other streams that were current, and the function that brings them back."""
+
+    def array(self, address: int, layout: Layout, owner: object, stream: "Stream") -> Any: ...
+
+    def byte_tensor(self, address: int, size: int, owner: object, stream: "Stream") -> Any: ...
+
+
+class Driver(Protocol):
+    """One device. Every call raises BackendError when the driver refuses it."""
+
+    uuid: str
+    granularity: int
+    total_memory: int
+    can_export: bool
+    arrays: ArrayLibraries
+
+    def allocate(self, size: int) -> Allocation: ...
+    def export(self, allocation: Allocation) -> Descriptor: ...
+    def import_read_only(self, memory: Descriptor, size: int) -> Allocation: ...
+    def free(self, allocation: Allocation) -> None: ...
+
+    def register_host(self, address: int, size: int) -> int:
+        """Returns the address at which streams see this host memory."""
+
+    def unregister_host(self, address: int) -> None:
+        """Blocks for as long as any stream waits on a word."""
+
+    def create_stream(self) -> int: ...
+    def stream_idle(self, stream: int) -> bool: ...
+    def stream_capturing(self, stream: int) -> bool: ...
+    def synchronize_stream(self, stream: int) -> None: ...
+
+    def create_event(self) -> int: ...
+    def record_event(self, event: int, stream: int) -> None: ...
+    def wait_event(self, event: int, stream: int) -> None: ...
+    def event_done(self, event: int) -> bool: ...
+    def synchronize_event(self, event: int) -> None: ...
+
+    def write_word(self, address: int, value: int, stream: int) -> None: ...
+
+    def wait_word(self, address: int, value: int, stream: int) -> None:
+        """Hold the stream until the 32-bit word has reached `value`, counting cyclically."""
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Either address may be on the host."""

@@ -1,0 +1,247 @@
+"""Orders readers in other processes after a writer, and survives the writer's death.
+
+Each process shares one table in host memory, with a row per block. A row's four words each hold a
+generation, the number of one write to that block:
+
+    PROMISED  set by the writer's host when it closes the write
+    DONE      set by the writer's stream when the write has finished; readers' streams wait on it
+    JUDGED    set by the writer's host once it knows whether any input of the write was torn
+    TORN      set before JUDGED, if the write or one of its inputs was cut short
+
+A stream waiting on a dead process's IPC event never wakes, but any reader can set these words.
+JUDGED is apart from DONE because another reader of a dead writer may release our stream before
+we have heard of the death.
+"""
+
+import os
+import select
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from rosbuf import _housekeeping, _process
+from rosbuf._process import BackgroundThread, Descriptor
+from rosbuf._storage import Outcome, bytes_at
+from rosbuf.backends import memfd
+from rosbuf.backends.cuda.driver import Driver
+from rosbuf.backends.cuda.streams import Event, Stream
+from rosbuf.errors import BackendError
+
+PROMISED, DONE, JUDGED, TORN = range(4)
+ROWS = 32768
+TABLE_BYTES = ROWS * 4 * 4
+
+
+def _memory_barrier() -> None:
+    """Keep earlier loads and stores before later ones, which ARM does not do unasked."""
+    lock = threading.Lock()
+    lock.acquire()
+    lock.release()
+    lock.acquire()
+
+
+class _Mapping:
+    """A table's memory. The death watch holds this and nothing that has a lock or calls CUDA."""
+
+    def __init__(self, memory: Descriptor) -> None:
+        self.address = memfd.map_shared(memory, TABLE_BYTES, writable=True)
+        weakref.finalize(self, memfd.unmap, self.address, TABLE_BYTES).atexit = False
+
+    def tear_unfinished(self) -> None:
+        rows = bytes_at(self.address, TABLE_BYTES, self, writable=True).view(np.uint32).reshape(ROWS, 4)
+        promised = rows[:, PROMISED]
+        unfinished = np.flatnonzero((rows[:, DONE] != promised) | (rows[:, JUDGED] != promised))
+        for word in (TORN, JUDGED, DONE):
+            rows[unfinished, word] = promised[unfinished]
+            _memory_barrier()
+
+
+class Table:
+    """One process's words, as this process's host and streams see them."""
+
+    def __init__(self, driver: Driver, memory: Descriptor) -> None:
+        self.driver = driver
+        self.mapping = mapping = _Mapping(memory)
+        self.words = bytes_at(mapping.address, TABLE_BYTES, mapping, writable=True).data.cast("I")
+        try:
+            self.device_address: int | None = driver.register_host(mapping.address, TABLE_BYTES)
+        except BackendError:
+            self.device_address = None
+        else:
+            weakref.finalize(self, _unregister, driver, mapping, _process.identity).atexit = False
+
+    def reached(self, row: int, word: int, generation: int) -> bool:
+        return (self.words[4 * row + word] - generation) & 0x8000_0000 == 0
+
+    def done_address(self, row: int) -> int:
+        assert self.device_address is not None
+        return self.device_address + 4 * (4 * row + DONE)
+
+
+def _unregister(driver: Driver, mapping: _Mapping, creator: str) -> None:
+    if creator == _process.identity:
+        # It can block behind a waiting stream, which a chore may not.
+        _housekeeping.soon(lambda: BackgroundThread("unpin", lambda: driver.unregister_host(mapping.address)))
+
+
+class OwnTable(Table):
+    def __init__(self, driver: Driver) -> None:
+        self._memory = memfd.create("fence", TABLE_BYTES)
+        super().__init__(driver, self._memory)
+        self.token = os.urandom(16)
+        # Only this process holds the writing end, so readers see a hang-up exactly when it is gone.
+        self._lifeline, self.alive = map(Descriptor, os.pipe())
+        self.free_rows = deque(range(1, ROWS))  # row 0 is the probe's
+        self.streams_can_signal = self._probe()
+
+    def _probe(self) -> bool:
+        if self.device_address is None:
+            return False
+        stream = self.driver.create_stream()
+        try:
+            self.words[PROMISED] = self.words[JUDGED] = 1
+            self.driver.write_word(self.done_address(0), 1, stream)
+            self.driver.synchronize_stream(stream)
+            if self.words[DONE] != 1:
+                return False
+            self.driver.wait_word(self.done_address(0), 1, stream)
+            self.driver.synchronize_stream(stream)
+        except BackendError:
+            return False
+        return True
+
+    def export(self) -> list[Descriptor]:
+        return [self._memory.duplicate(), self._lifeline.duplicate()]
+
+
+class PeerTable(Table):
+    def __init__(self, driver: Driver, memory: Descriptor, lifeline: Descriptor) -> None:
+        super().__init__(driver, memory)
+        stop, self._watching = map(Descriptor, os.pipe())  # closes with this table, which ends the watch
+        mapping, lifeline = self.mapping, lifeline.duplicate()
+        BackgroundThread("death-watch", lambda: _watch(mapping, lifeline, stop))
+
+
+def _watch(mapping: _Mapping, lifeline: Descriptor, stop: Descriptor) -> None:
+    poller = select.poll()
+    poller.register(lifeline, 0)  # a hang-up is always reported
+    poller.register(stop, 0)
+    if lifeline.fileno() in dict(poller.poll()):
+        mapping.tear_unfinished()
+    lifeline.close()
+    stop.close()
+
+
+def _wait_on_host(write: "PeerWrite | OwnWrite") -> None:
+    started = time.monotonic()
+    while write.outcome() is Outcome.PENDING:
+        time.sleep(_housekeeping.poll_interval(time.monotonic() - started))
+
+
+class PeerWrite:
+    """A write by another process."""
+
+    def __init__(self, table: PeerTable, row: int, generation: int, streams_can_wait: bool) -> None:
+        self._table = table
+        self._row = row
+        self._generation = generation
+        self._streams_can_wait = streams_can_wait and table.device_address is not None
+        self._outcome = Outcome.PENDING
+
+    @property
+    def inputs(self) -> Sequence["PeerWrite"]:
+        """The writes that can still tear this one."""
+        return (self,)
+
+    def outcome(self) -> Outcome:
+        if self._outcome is Outcome.PENDING:
+            table, row, generation = self._table, self._row, self._generation
+            if table.reached(row, DONE, generation) and table.reached(row, JUDGED, generation):
+                _memory_barrier()
+                self._outcome = (
+                    Outcome.TORN if table.words[4 * row + TORN] == generation else Outcome.COMPLETE
+                )
+        return self._outcome
+
+    def wait(self) -> None:
+        _wait_on_host(self)
+
+    def hold(self, stream: Stream) -> None:
+        if not self._streams_can_wait:
+            self.wait()
+        elif self.outcome() is Outcome.PENDING:
+            self._table.driver.wait_word(self._table.done_address(self._row), self._generation, stream.handle)
+
+
+class OwnWrite:
+    """A write by this process: on `stream`, or already finished by the host if that is None."""
+
+    def __init__(
+        self, table: OwnTable, row: int, stream: Stream | None, inputs: Sequence[PeerWrite], failed: bool
+    ) -> None:
+        self._table = table
+        self._base = 4 * row
+        self._failed = failed
+        self._judged = False
+        self._judging = threading.Lock()
+        self.inputs = inputs
+        self.generation = table.words[self._base + PROMISED] % 0xFFFF_FFFF + 1
+        table.words[self._base + PROMISED] = self.generation
+        if stream is None:
+            table.words[self._base + DONE] = self.generation
+        elif table.streams_can_signal:
+            table.driver.write_word(table.done_address(row), self.generation, stream.handle)
+        self._event = None if stream is None else Event(stream)
+        self._host_signals = stream is not None and not table.streams_can_signal
+        if not self._judge():
+            _housekeeping.when(self._judge, lambda: None)
+
+    def _judge(self) -> bool:
+        with self._judging:
+            if not self._judged:
+                outcomes = {each.outcome() for each in self.inputs}
+                self._failed = self._failed or Outcome.TORN in outcomes
+                if self._failed:
+                    self._table.words[self._base + TORN] = self.generation
+                    _memory_barrier()
+                elif Outcome.PENDING in outcomes:
+                    return False
+                else:
+                    self.inputs = ()
+                self._table.words[self._base + JUDGED] = self.generation
+                self._judged = True
+        return True
+
+    def outcome(self) -> Outcome:
+        if not self._judged and not self._judge():
+            return Outcome.PENDING
+        if self._failed:
+            return Outcome.TORN
+        return Outcome.COMPLETE if self.stream_finished() else Outcome.PENDING
+
+    def stream_finished(self) -> bool:
+        if self._event is not None and not self._event.done():
+            return False
+        if self._host_signals:
+            with self._judging:
+                if self._host_signals:
+                    self._table.words[self._base + DONE] = self.generation
+                    self._host_signals = False
+        return True
+
+    def settled(self) -> bool:
+        """Whether this write will never touch its block or its row again."""
+        return self.outcome() is not Outcome.PENDING and self.stream_finished()
+
+    def wait(self) -> None:
+        if self._event is not None and not self._failed:
+            self._event.synchronize()
+        _wait_on_host(self)
+
+    def hold(self, stream: Stream) -> None:
+        if self._event is not None:
+            self._event.hold(stream)

@@ -1,0 +1,82 @@
+"""Which unfinished inputs a write may have been computed from, so that it tears when they do.
+
+A write depends on earlier reads on its stream, and on reads that its thread had open beside it.
+A read that tore counts until it has torn one write and the program has moved on: to another read,
+or by dropping the torn Buffer.
+"""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rosbuf._storage import Outcome
+from rosbuf.backends.cuda.fence import PeerWrite
+
+
+@dataclass
+class Read:
+    inputs: Sequence[PeerWrite]
+    queue: int
+    thread: int
+    storage: "weakref.ref[object]"
+    closed_at: int | None = None
+    has_reached_a_write: bool = False
+
+    def outcomes(self) -> set[Outcome]:
+        return {each.outcome() for each in self.inputs}
+
+
+class Lineage:
+    def __init__(self) -> None:
+        self.now = itertools.count().__next__
+        self._reads: list[Read] = []
+        self._lock = threading.Lock()
+
+    def begin_read(self, inputs: Sequence[PeerWrite], queue: int, storage: object) -> Read | None:
+        if not inputs and not self._reads:
+            return None
+        read = Read(inputs, queue, threading.get_ident(), weakref.ref(storage))
+        with self._lock:
+            self._forget(moved_on=queue)
+            # A later read of the same bytes on the same stream says all that an earlier, closed one did.
+            self._reads = [
+                each
+                for each in self._reads
+                if each.closed_at is None or each.queue != queue or each.storage() is not storage
+            ]
+            if read.outcomes() - {Outcome.COMPLETE}:
+                self._reads.append(read)
+        return read
+
+    def inputs_of_write(self, queue: int, opened_at: int) -> list[PeerWrite]:
+        if not self._reads:
+            return []
+        inputs: list[PeerWrite] = []
+        with self._lock:
+            self._forget(moved_on=None)
+            for read in self._reads:
+                overlaps = read.closed_at is None or read.closed_at > opened_at
+                if read.queue == queue or (overlaps and read.thread == threading.get_ident()):
+                    read.has_reached_a_write = True
+                    inputs += read.inputs
+        return list(dict.fromkeys(inputs))
+
+    def _forget(self, moved_on: int | None) -> None:
+        kept = []
+        owed: set[int] = set()  # one dropped torn read per stream is enough to tear its next write
+        for read in self._reads:
+            outcomes = read.outcomes()
+            dropped = read.storage() is None
+            if Outcome.PENDING in outcomes:
+                kept.append(read)
+            elif Outcome.TORN not in outcomes:
+                continue
+            elif read.has_reached_a_write:
+                if not dropped and (read.closed_at is None or read.queue != moved_on):
+                    kept.append(read)
+            elif not dropped or read.queue not in owed:
+                owed.add(read.queue)
+                kept.append(read)
+        self._reads = kept

@@ -1,0 +1,194 @@
+"""Device blocks, and the work that must finish before one is used again."""
+
+import struct
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rosbuf._process import Descriptor
+from rosbuf._storage import HostBytes, Outcome, Write
+from rosbuf.backends.base import Block, BlockStorage
+from rosbuf.backends.cuda.driver import Allocation
+from rosbuf.backends.cuda.fence import OwnTable, OwnWrite, PeerWrite, Table
+from rosbuf.backends.cuda.lineage import Read
+from rosbuf.backends.cuda.streams import Event, Stream, order, queue_key
+
+if TYPE_CHECKING:
+    from rosbuf.backends.cuda.backend import CudaBackend
+
+BLOCK_METADATA = struct.Struct("<16sI")  # the fence table's token, and the block's row in it
+_EVENTS_BEFORE_PRUNING = 8
+
+
+class CudaBlock(Block):
+    def __init__(self, allocation: Allocation, table: Table, row: int) -> None:
+        super().__init__(allocation.address, allocation.size)
+        self._allocation = allocation
+        self.table = table
+        self.row = row
+
+    def export(self) -> tuple[bytes, list[Descriptor]]:
+        assert isinstance(self.table, OwnTable)
+        descriptors = [self.table.driver.export(self._allocation), *self.table.export()]
+        return BLOCK_METADATA.pack(self.table.token, self.row), descriptors
+
+    def unmap(self) -> None:
+        self.table.driver.free(self._allocation)
+        if isinstance(self.table, OwnTable):
+            self.table.free_rows.append(self.row)
+
+
+class _Work:
+    """What streams have queued on one storage. It outlives the storage."""
+
+    def __init__(self) -> None:
+        self.write: OwnWrite | None = None
+        self._events: dict[int, Event] = {}  # per stream, the latest is enough
+        self._users: dict[int, tuple[Stream, int]] = {}  # streams that may still queue more
+        self._lock = threading.Lock()
+
+    def add_user(self, stream: Stream) -> None:
+        key = queue_key(stream)
+        with self._lock:
+            self._users[key] = stream, self._users.get(key, (stream, 0))[1] + 1
+
+    def remove_user(self, stream: Stream) -> None:
+        key = queue_key(stream)
+        with self._lock:
+            _, count = self._users.pop(key, (stream, 1))
+            if count > 1:
+                self._users[key] = stream, count - 1
+
+    def mark(self, stream: Stream) -> None:
+        with self._lock:
+            if len(self._events) >= _EVENTS_BEFORE_PRUNING:
+                self._events = {key: event for key, event in self._events.items() if not event.done()}
+            self._events[queue_key(stream)] = Event(stream)
+
+    def finished(self) -> bool:
+        """Only for after the storage is gone, when no view is left through which to queue more."""
+        for key, (stream, _) in list(self._users.items()):
+            if stream.device.driver.stream_capturing(stream.handle):
+                return False  # an event recorded now would become part of the user's graph
+            self._events[key] = Event(stream)
+            del self._users[key]
+        return all(event.done() for event in self._events.values()) and (
+            not self.write or self.write.settled()
+        )
+
+
+class CudaStorage(BlockStorage):
+    backend: "CudaBackend"
+    block: CudaBlock
+
+    def __init__(
+        self, backend: "CudaBackend", block: Block, size: int, on_end: Callable[[], None] | None = None
+    ) -> None:
+        self.work = _Work()
+        super().__init__(backend, block, size, on_end)
+
+    def host_view(self, *, writable: bool) -> None:
+        return None
+
+    def download(self) -> HostBytes:
+        data = np.empty(self.size, np.uint8)
+        self.backend.streams.transfer(data.ctypes.data, self.block.address, self.size)
+        return data
+
+    def upload(self, data: HostBytes) -> None:
+        self.backend.streams.transfer(self.block.address, data.ctypes.data, self.size)
+
+    def close_host_write(self, failed: bool) -> Write:
+        return self.close_write(None, [], failed)
+
+    def close_write(self, stream: Stream | None, inputs: list[PeerWrite], failed: bool) -> OwnWrite:
+        self.work.write = write = OwnWrite(self.backend.table, self.block.row, stream, inputs, failed)
+        self.generation = write.generation
+        self.backend.own_writes.add(write)
+        return write
+
+    def hold(self, stream: Stream) -> list[PeerWrite]:
+        """Order `stream` after the write. Returns the writes that can still tear this one."""
+        write = self.closed_write()
+        if not isinstance(write, OwnWrite | PeerWrite):
+            return []
+        write.hold(stream)
+        return list(write.inputs)
+
+    def clone(self) -> "CudaStorage":
+        copy = self.backend.allocate(self.size)
+        if self.size:
+            stream = self.backend.streams.copy_stream()
+            inputs = self.hold(stream)
+            copy.begin_write(lambda storage, failed: storage.close_write(stream, inputs, failed))
+            stream.device.driver.copy(copy.block.address, self.block.address, self.size, stream.handle)
+            self.work.mark(stream)
+            copy.end_write(failed=self.closed_write().outcome() is Outcome.TORN)
+        return copy
+
+    def can_send_unfinished(self) -> bool:
+        return self.backend.table.streams_can_signal
+
+    def work_finished(self) -> Callable[[], bool]:
+        return self.work.finished
+
+
+class _ViewOwner:
+    def __init__(self, storage: CudaStorage) -> None:
+        self.storage = storage
+
+
+class StreamAccess:
+    """One handle's use of device storage on a stream. It does not hold the storage."""
+
+    def __init__(self, storage: CudaStorage, stream: Stream) -> None:
+        self.stream = stream
+        self.address = storage.block.address
+        self.outer_streams: list[Stream] = []
+        self._work = storage.work
+        self._lineage = storage.backend.lineage
+        self._opened_at = self._lineage.now()
+        self._guests: dict[int, Stream] = {}
+        self._views: weakref.WeakSet[_ViewOwner] = weakref.WeakSet()
+        self._read: Read | None = None
+        self._work.add_user(stream)
+
+    def begin_read(self, storage: CudaStorage) -> None:
+        self._read = self._lineage.begin_read(storage.hold(self.stream), queue_key(self.stream), storage)
+
+    def view_owner(self, storage: CudaStorage) -> object:
+        owner = _ViewOwner(storage)
+        self._views.add(owner)
+        return owner
+
+    def admit(self, guest: Stream) -> None:
+        """Let another stream use the memory too, between now and the close."""
+        order(self.stream, guest)
+        if guest.handle not in self._guests:
+            self._guests[guest.handle] = guest
+            self._work.add_user(guest)
+
+    def end_read(self) -> None:
+        self._leave()
+        self._work.mark(self.stream)
+        if self._read is not None:
+            self._read.closed_at = self._lineage.now()
+
+    def end_write(self, storage: CudaStorage, failed: bool) -> OwnWrite:
+        self._leave()
+        inputs = self._lineage.inputs_of_write(queue_key(self.stream), self._opened_at)
+        return storage.close_write(self.stream, inputs, failed)
+
+    def _leave(self) -> None:
+        for guest in self._guests.values():
+            order(guest, self.stream)
+        if self._views:
+            # A view outlives the handle, so these streams are asked again when the last one is gone.
+            for outer in self.outer_streams:
+                self._work.add_user(outer)
+        else:
+            for stream in (self.stream, *self._guests.values()):
+                self._work.remove_user(stream)

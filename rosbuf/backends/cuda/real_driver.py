@@ -1,0 +1,171 @@
+"""The one module that calls the CUDA driver."""
+
+import contextlib
+import ctypes
+import threading
+import uuid
+from typing import Any
+
+from rosbuf._process import BackgroundThread, Descriptor
+from rosbuf.backends.cuda.arrays import CupyAndTorch
+from rosbuf.backends.cuda.driver import Allocation, ArrayLibraries
+from rosbuf.errors import BackendError, require
+
+
+def cuda_extra() -> str:
+    """The extra that suits the installed driver."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        raise BackendError("no NVIDIA driver (libcuda.so.1) was found") from None
+    return "cuda13" if version.value >= 13000 else "cuda12"
+
+
+class RealDriver:
+    """The primary context of the device that is current at the start, or else of device 0."""
+
+    def __init__(self) -> None:
+        extra = cuda_extra()
+        self._cu = cu = require("cuda.bindings.driver", extra)
+        self._checked(cu.cuInit, cu.cuInit(0))
+        status, device = cu.cuCtxGetDevice()
+        if status:
+            device = self._checked(cu.cuDeviceGet, cu.cuDeviceGet(0))
+        self._ordinal = int(device)
+        self._context = self._checked(cu.cuDevicePrimaryCtxRetain, cu.cuDevicePrimaryCtxRetain(device))
+
+        def has(feature: str) -> bool:
+            attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{feature}_SUPPORTED")
+            return bool(self._call(cu.cuDeviceGetAttribute, attribute, device))
+
+        if not has("VIRTUAL_MEMORY_MANAGEMENT"):
+            raise BackendError("this GPU has no virtual memory management")
+        self.can_export = has("HANDLE_TYPE_POSIX_FILE_DESCRIPTOR")
+        self.uuid = f"GPU-{uuid.UUID(bytes=bytes(self._call(cu.cuDeviceGetUuid, device).bytes))}"
+        self.total_memory = int(self._call(cu.cuDeviceTotalMem, device))
+        self.arrays: ArrayLibraries = CupyAndTorch(self._ordinal, extra)
+
+        self._by_descriptor = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        self._properties = cu.CUmemAllocationProp()
+        self._properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        self._locate(self._properties.location)
+        if self.can_export:
+            self._properties.requestedHandleTypes = self._by_descriptor
+        minimum = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        self.granularity = int(self._call(cu.cuMemGetAllocationGranularity, self._properties, minimum))
+
+    def _locate(self, location: Any) -> None:
+        location.type = self._cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        location.id = self._ordinal
+
+    def _checked(self, function: Any, result: tuple[Any, ...]) -> Any:
+        if result[0]:
+            raise BackendError(f"{function.__name__} failed with {result[0].name}")
+        return result[1] if len(result) > 1 else None
+
+    def _in_context(self, function: Any, *args: Any) -> Any:
+        cu = self._cu
+        current = int(cu.cuCtxGetCurrent()[1])
+        if current == int(self._context):
+            return function(*args)
+        if not current:
+            cu.cuCtxSetCurrent(self._context)
+            if isinstance(threading.current_thread(), BackgroundThread):
+                # Otherwise polling an event here would ruin a CUDA graph that the user is capturing.
+                cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            return function(*args)
+        cu.cuCtxPushCurrent(self._context)
+        try:
+            return function(*args)
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def _call(self, function: Any, *args: Any) -> Any:
+        return self._checked(function, self._in_context(function, *args))
+
+    def _ready(self, query: Any, subject: int) -> bool:
+        result = self._in_context(query, subject)
+        if result[0] == self._cu.CUresult.CUDA_ERROR_NOT_READY:
+            return False
+        self._checked(query, result)
+        return True
+
+    def _map(self, handle: Any, size: int, flags: Any) -> Allocation:
+        cu = self._cu
+        access = cu.CUmemAccessDesc()
+        self._locate(access.location)
+        access.flags = flags
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._in_context, cu.cuMemRelease, handle)
+            address = self._call(cu.cuMemAddressReserve, size, 0, 0, 0)
+            undo.callback(self._in_context, cu.cuMemAddressFree, address, size)
+            self._call(cu.cuMemMap, address, size, 0, handle, 0)
+            undo.callback(self._in_context, cu.cuMemUnmap, address, size)
+            self._call(cu.cuMemSetAccess, address, size, [access], 1)
+            undo.pop_all()
+        return Allocation(int(handle), int(address), size)
+
+    def allocate(self, size: int) -> Allocation:
+        handle = self._call(self._cu.cuMemCreate, size, self._properties, 0)
+        return self._map(handle, size, self._cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+
+    def export(self, allocation: Allocation) -> Descriptor:
+        export = self._cu.cuMemExportToShareableHandle
+        return Descriptor(int(self._call(export, allocation.handle, self._by_descriptor, 0)))
+
+    def import_read_only(self, memory: Descriptor, size: int) -> Allocation:
+        handle = self._call(self._cu.cuMemImportFromShareableHandle, memory.fileno(), self._by_descriptor)
+        return self._map(handle, size, self._cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READ)
+
+    def free(self, allocation: Allocation) -> None:
+        self._call(self._cu.cuMemUnmap, allocation.address, allocation.size)
+        self._call(self._cu.cuMemAddressFree, allocation.address, allocation.size)
+        self._call(self._cu.cuMemRelease, allocation.handle)
+
+    def register_host(self, address: int, size: int) -> int:
+        self._call(self._cu.cuMemHostRegister, address, size, self._cu.CU_MEMHOSTREGISTER_DEVICEMAP)
+        return int(self._call(self._cu.cuMemHostGetDevicePointer, address, 0))
+
+    def unregister_host(self, address: int) -> None:
+        self._call(self._cu.cuMemHostUnregister, address)
+
+    def create_stream(self) -> int:
+        return int(self._call(self._cu.cuStreamCreate, self._cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+
+    def stream_idle(self, stream: int) -> bool:
+        return self._ready(self._cu.cuStreamQuery, stream)
+
+    def stream_capturing(self, stream: int) -> bool:
+        result = self._in_context(self._cu.cuStreamIsCapturing, stream)
+        if result[0] == self._cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+            return True
+        return bool(self._checked(self._cu.cuStreamIsCapturing, result).value)
+
+    def synchronize_stream(self, stream: int) -> None:
+        self._call(self._cu.cuStreamSynchronize, stream)
+
+    def create_event(self) -> int:
+        return int(self._call(self._cu.cuEventCreate, self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value))
+
+    def record_event(self, event: int, stream: int) -> None:
+        self._call(self._cu.cuEventRecord, event, stream)
+
+    def wait_event(self, event: int, stream: int) -> None:
+        self._call(self._cu.cuStreamWaitEvent, stream, event, 0)
+
+    def event_done(self, event: int) -> bool:
+        return self._ready(self._cu.cuEventQuery, event)
+
+    def synchronize_event(self, event: int) -> None:
+        self._call(self._cu.cuEventSynchronize, event)
+
+    def write_word(self, address: int, value: int, stream: int) -> None:
+        # The default flags put a memory barrier first, so the word never overtakes the frame.
+        self._call(self._cu.cuStreamWriteValue32, stream, address, value, 0)
+
+    def wait_word(self, address: int, value: int, stream: int) -> None:
+        self._call(self._cu.cuStreamWaitValue32, stream, address, value, 0)
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self._call(self._cu.cuMemcpyAsync, target, source, size, stream)

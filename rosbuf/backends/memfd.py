@@ -1,0 +1,41 @@
+"""Anonymous shared memory, mapped through libc: Python's mmap would keep a descriptor per mapping."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+
+from rosbuf._process import Descriptor
+from rosbuf.errors import BackendError
+
+_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def create(name: str, size: int) -> Descriptor:
+    memory = Descriptor(os.memfd_create(f"rosbuf-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    os.ftruncate(memory.fileno(), size)
+    fcntl.fcntl(memory, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+    return memory
+
+
+def map_shared(memory: Descriptor, size: int, *, writable: bool) -> int:
+    # Touching a page past the end of the file is SIGBUS, so the size must be right and stay so.
+    if not fcntl.fcntl(memory, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+        raise BackendError("the shared memory is not sealed against shrinking")
+    if not 0 < size <= os.fstat(memory.fileno()).st_size:
+        raise BackendError(f"the shared memory does not hold the {size} bytes announced")
+    protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    address: int = _libc.mmap(None, size, protection, mmap.MAP_SHARED, memory.fileno(), 0)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def unmap(address: int, size: int) -> None:
+    _libc.munmap(address, size)

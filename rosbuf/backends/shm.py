@@ -1,0 +1,34 @@
+"""The `shm` backend: zero copy between processes without a GPU."""
+
+from collections.abc import Sequence
+
+from rosbuf._process import Descriptor
+from rosbuf.backends import memfd
+from rosbuf.backends.base import Backend, Block
+
+
+class ShmBlock(Block):
+    def __init__(self, address: int, capacity: int, memory: Descriptor | None) -> None:
+        super().__init__(address, capacity)
+        self._memory = memory  # an importer needs none, which spares it a descriptor per block
+
+    def export(self) -> tuple[bytes, list[Descriptor]]:
+        assert self._memory is not None
+        return b"", [self._memory.duplicate()]
+
+    def unmap(self) -> None:
+        memfd.unmap(self.address, self.capacity)
+        if self._memory is not None:
+            self._memory.close()
+
+
+class ShmBackend(Backend):
+    name = "shm"
+
+    def create_block(self, capacity: int) -> Block:
+        memory = memfd.create("block", capacity)
+        return ShmBlock(memfd.map_shared(memory, capacity, writable=True), capacity, memory)
+
+    def import_block(self, capacity: int, metadata: bytes, descriptors: Sequence[Descriptor]) -> Block:
+        (memory,) = descriptors
+        return ShmBlock(memfd.map_shared(memory, capacity, writable=False), capacity, None)

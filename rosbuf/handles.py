@@ -1,0 +1,225 @@
+"""Read and write handles: the way to a Buffer's bytes, on a CUDA stream or on the host."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rosbuf import _process
+from rosbuf._layout import Layout, Shape, image_layout, packed_layout, packed_shape
+from rosbuf._storage import Outcome, Storage, Write
+from rosbuf._views import DeviceMemory, HostMemory
+from rosbuf.backends import registry
+from rosbuf.backends.cuda.backend import CudaBackend
+from rosbuf.backends.cuda.memory import CudaStorage, StreamAccess
+from rosbuf.backends.cuda.streams import Scope
+from rosbuf.buffer import Buffer, storage_of
+from rosbuf.errors import BufferUsageError, require
+
+HandleT = TypeVar("HandleT", bound="Handle")
+Memory = HostMemory | DeviceMemory
+
+
+class Handle(ABC):
+    """What both kinds of handle offer. Views share the Buffer's memory and keep it alive."""
+
+    def __init__(self, buffer: Buffer, memory: Memory) -> None:
+        self._open: tuple[Buffer, Memory] | None = buffer, memory
+        self._size = len(buffer)
+        self._creator = _process.identity
+        self._scopes: list[Scope] = []
+        self._scope_has_torch = False
+
+    @property
+    def closed(self) -> bool:
+        return self._open is None
+
+    @property
+    def device_ptr(self) -> int:
+        """The device address, for kernels that you launch on the handle's stream yourself."""
+        memory = self._memory()
+        if isinstance(memory, HostMemory):
+            raise BufferUsageError("this handle is on the host; take it with a CUDA stream for a device_ptr")
+        return memory.access.address
+
+    def array(self, shape: Shape = None, dtype: Any = "uint8", *, copy: bool = False) -> Any:
+        """A CuPy array if the handle has a stream, else a NumPy one."""
+        return self._array(packed_layout(self._size, shape, dtype), copy)
+
+    def image(self, message: Any, *, copy: bool = False) -> Any:
+        """Like `array`, laid out by an Image's height, width, step and encoding."""
+        return self._array(image_layout(self._size, message), copy)
+
+    def tensor(self, shape: Shape = None, dtype: Any = "uint8", *, copy: bool = False) -> Any:
+        """A PyTorch tensor. `dtype` is PyTorch's or NumPy's."""
+        torch = require("torch", "torch")
+        if self._scopes and not self._scope_has_torch:
+            self._enter_scope()  # PyTorch was imported only just now
+        if not isinstance(dtype, torch.dtype):
+            dtype = getattr(torch, dtype if dtype == "bfloat16" else np.dtype(dtype).name)
+        sides = packed_shape(self._size, shape, dtype.itemsize)
+        view = self._memory().byte_tensor().view(dtype).view(sides)
+        return self._copy_on_stream(view.clone) if copy else view
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        return self._memory().dlpack(stream, options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array().__dlpack_device__()
+
+    def close(self) -> None:
+        """End the access. Work already queued on the stream is covered; nothing waits for it here."""
+        self._close(failed=False)
+
+    def __enter__(self: HandleT) -> HandleT:
+        self._enter_scope()
+        return self
+
+    def __exit__(self, error_type: object, *details: object) -> None:
+        try:
+            self._close(failed=error_type is not None)
+        finally:
+            while self._scopes and self._creator == _process.identity:
+                self._scopes.pop().leave()
+
+    def _memory(self) -> Memory:
+        _process.check_not_inherited(self._creator, "handle")
+        if self._open is None or self.closed:
+            raise BufferUsageError("this handle is closed; take views inside its `with` block")
+        return self._open[1]
+
+    def _array(self, layout: Layout, copy: bool) -> Any:
+        view = self._memory().array(layout)
+        return self._copy_on_stream(view.copy) if copy else view
+
+    def _copy_on_stream(self, copy: Callable[[], Any]) -> Any:
+        memory = self._memory()
+        if isinstance(memory, HostMemory):
+            return copy()
+        with memory.access.stream:
+            return copy()
+
+    def _enter_scope(self) -> None:
+        memory = self._memory()
+        if isinstance(memory, DeviceMemory):
+            scope = Scope(memory.access.stream)
+            self._scopes.append(scope)
+            self._scope_has_torch = "torch" in sys.modules
+            memory.access.outer_streams += scope.outer
+
+    def _close(self, failed: bool) -> None:
+        opened, self._open = self._open, None
+        if opened is not None and self._creator == _process.identity:
+            self._end(*opened, failed)
+
+    @abstractmethod
+    def _end(self, buffer: Buffer, memory: Memory, failed: bool) -> None: ...
+
+
+class ReadHandle(Handle):
+    def _end(self, buffer: Buffer, memory: Memory, failed: bool) -> None:
+        if isinstance(memory, DeviceMemory):
+            memory.access.end_read()
+
+
+class WriteHandle(Handle):
+    """Leaving its `with` block by an exception tears the Buffer."""
+
+    @property
+    def closed(self) -> bool:
+        return self._open is None or storage_of(self._open[0]).open_writer is None  # publish closes it too
+
+    def _end(self, buffer: Buffer, memory: Memory, failed: bool) -> None:
+        storage_of(buffer).end_write(failed=failed)
+
+
+def from_input_buffer(buffer: Any, stream: Any) -> ReadHandle:
+    """Read a Buffer (or plain bytes), after its write.
+
+    With a CUDA stream the handle gives device memory and never waits for the GPU; host data is
+    uploaded once. With None it gives host memory, waiting for the write and downloading if need be.
+    """
+    buffer = buffer if isinstance(buffer, Buffer) else Buffer(buffer)
+    storage = _storage_with_content(buffer)
+    if stream is None:
+        return ReadHandle(buffer, HostMemory(storage.read_on_host()))
+    storage.check_not_torn()
+    backend = _cuda_backend_for(storage)
+    stream = backend.streams.adopt(stream)
+    if not isinstance(storage, CudaStorage):
+        data = storage.read_on_host()
+        storage = backend.allocate(data.size)
+        storage.upload(data)
+        storage.write = storage.close_host_write(failed=False)
+    access = StreamAccess(storage, stream)
+    access.begin_read(storage)
+    return ReadHandle(buffer, DeviceMemory(storage, access))
+
+
+def from_output_buffer(buffer: Buffer, stream: Any) -> WriteHandle:
+    """Write a Buffer, once. Its earlier content is undefined.
+
+    With a CUDA stream the handle gives device memory, with None host memory. If the Buffer lives on
+    the other side, closing copies the result into it.
+    """
+    if not isinstance(buffer, Buffer):
+        raise BufferUsageError(
+            f"from_output_buffer needs a Buffer, not {type(buffer).__name__}; make one with allocate_buffer"
+        )
+    storage = _storage_with_content(buffer)
+    storage.check_writable()
+    return WriteHandle(buffer, _write_on_host(storage) if stream is None else _write_on(stream, storage))
+
+
+def _storage_with_content(buffer: Buffer) -> Storage:
+    if not len(buffer):
+        raise BufferUsageError("an empty buffer has no memory to take a handle on; check len() first")
+    return storage_of(buffer)
+
+
+def _cuda_backend_for(storage: Storage) -> CudaBackend:
+    return storage.backend if isinstance(storage, CudaStorage) else registry.current.cuda()
+
+
+def _write_on_host(storage: Storage) -> HostMemory:
+    in_place = storage.host_view(writable=True)
+    memory = HostMemory(np.empty(storage.size, np.uint8) if in_place is None else in_place)
+    # In place, the memory holds the storage, so the storage may not hold the memory.
+    staged, freeze = (memory.data if in_place is None else None), memory.freezer()
+
+    def finish(storage: Storage, failed: bool) -> Write:
+        freeze()
+        if staged is not None and not failed:
+            storage.upload(staged)
+        return storage.close_host_write(failed)
+
+    storage.begin_write(finish)
+    return memory
+
+
+def _write_on(stream: Any, storage: Storage) -> DeviceMemory:
+    backend = _cuda_backend_for(storage)
+    stream = backend.streams.adopt(stream)
+    if isinstance(storage, CudaStorage):
+        access = StreamAccess(storage, stream)
+        storage.begin_write(access.end_write)
+        return DeviceMemory(storage, access)
+
+    staged = backend.allocate(storage.size)
+    memory = _write_on(stream, staged)
+
+    def finish(storage: Storage, failed: bool) -> Write:
+        staged.end_write(failed=failed)
+        write = staged.closed_write()
+        write.wait()
+        if write.outcome() is Outcome.COMPLETE:
+            if (target := storage.host_view(writable=True)) is None:
+                storage.upload(staged.download())
+            else:
+                backend.streams.transfer(target.ctypes.data, staged.block.address, staged.size)
+        return storage.close_host_write(failed=write.outcome() is Outcome.TORN)
+
+    storage.begin_write(finish)
+    return memory

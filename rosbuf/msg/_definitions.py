@@ -1,0 +1,110 @@
+"""Reads users' own `.msg` files."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rosbags.typesys import TypesysError
+from rosbags.typesys.base import NamedType, make_typesdict
+from rosbags.typesys.msg import MSGParser
+
+from rosbuf.errors import MessageError
+from rosbuf.msg import _types
+from rosbuf.msg._message import Message
+
+MAX_FILE_BYTES = 256 * 1024
+MAX_NESTING = 32
+_TYPE_NAME = re.compile(r"([a-z][a-z0-9_]*)/(?:msg/)?([A-Za-z][A-Za-z0-9_]*)")
+_PLACEHOLDER = "uint8 structure_needs_at_least_one_member"  # what ROS puts into a type without fields
+
+
+def load(name: str, folder: str | os.PathLike[str] | None) -> type[Message]:
+    match = _TYPE_NAME.fullmatch(name)
+    if not match:
+        raise MessageError(f"{name!r} is not a message type's name; write it like 'my_msgs/msg/Frame'")
+    name = f"{match[1]}/msg/{match[2]}"
+    with _types.lock:
+        _register(name, None if folder is None else Path(folder).expanduser(), ())
+        return _types.message_class(name)
+
+
+def _register(name: str, folder: Path | None, users: tuple[str, ...]) -> None:
+    if name in users or len(users) > MAX_NESTING:
+        chain = " -> ".join([*users, name])
+        raise MessageError(f"a type cannot contain itself or nest over {MAX_NESTING} deep: {chain}")
+    known = name in _types.definitions.fielddefs
+    if known and (users or folder is None):
+        return
+    places = _places(name, folder, users)
+    path = next((place for place in places if place.is_file()), None)
+    if path is None and known:
+        return
+    if path is None:
+        raise MessageError(
+            f"no definition of {name}{f', which {users[-1]} uses,' if users else ''} was found"
+            f"{''.join(f'; tried {place}' for place in places[:4])}. "
+            "Give load() the folder that holds it, or put its workspace on AMENT_PREFIX_PATH"
+        )
+    parsed = _parse(name, path)
+    for field in parsed.fields:
+        if isinstance(field.typ.ref, NamedType):
+            _register(field.typ.ref.name, folder, (*users, name))
+    try:
+        _types.definitions.register(make_typesdict([parsed]))
+    except TypesysError as error:
+        raise MessageError(f"{path} differs from the {name} already loaded; rename one of them") from error
+    _types.defaults[name] = {field.name: field.value for field in parsed.fields}
+
+
+def _places(name: str, folder: Path | None, users: tuple[str, ...]) -> list[Path]:
+    package, short_name = name.split("/")[0], name.rpartition("/")[2]
+    file = Path(package, "msg", f"{short_name}.msg")
+    places = []
+    if folder is not None:
+        places.append(folder / file)
+        if not users or users[0].startswith(f"{package}/"):  # the folder may be the package's own
+            places += [folder / "msg" / file.name, folder / file.name]
+        places.append(folder.parent / file)
+    prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+    return places + [Path(prefix, "share", file) for prefix in prefixes if prefix]
+
+
+def _read(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise MessageError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise MessageError(f"{path} is over {MAX_FILE_BYTES // 1024} KiB, too large for a message definition")
+    try:
+        text = data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return [line.replace("\xa0", " ").strip() for line in re.split(r"\r\n|\r|\n", text)]
+
+
+def _parse(name: str, path: Path) -> Any:
+    def parse(lines: list[str]) -> Any:
+        # In a .msg file `char` is another name for uint8, in the type hash too.
+        text = "\n".join(re.sub(r"^char\b", "uint8", line) for line in lines)
+        return MSGParser(f"MSG: {name}\n{text}\n").specification()[0]
+
+    lines = _read(path)
+    for number, line in enumerate(lines, 1):
+        try:
+            parse([line])
+        except TypesysError:
+            raise MessageError(
+                f"{path}, line {number}: cannot read {line[:80]!r}; "
+                "write a field like 'uint8[] data' or a constant like 'int32 LIMIT=5'"
+            ) from None
+    parsed = parse(lines)
+    names = [field.name for field in parsed.fields]
+    if len(set(names)) < len(names):
+        raise MessageError(f"{path} has two fields named {max(names, key=names.count)!r}; rename one")
+    return parsed if names else parse([*lines, _PLACEHOLDER])

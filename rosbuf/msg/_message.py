@@ -1,0 +1,121 @@
+"""The base of all message classes, and what each kind of field accepts."""
+
+import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from rosbuf.buffer import Buffer
+from rosbuf.errors import MessageError
+
+_TYPECODES = {"byte": "B", "char": "B", "float32": "f", "float64": "d"}
+_TYPECODES |= {f"int{bits}": code for bits, code in {8: "b", 16: "h", 32: "i", 64: "q"}.items()}
+_TYPECODES |= {f"uint{bits}": code for bits, code in {8: "B", 16: "H", 32: "I", 64: "Q"}.items()}
+_ZEROS = {"bool": False, "string": "", "float32": 0.0, "float64": 0.0}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    element: "str | type[Message]"
+    container: Literal["array", "sequence"] | None
+    length: int  # of an array; a sequence's bound, or 0
+    string_limit: int
+    default: Any
+
+    @cached_property
+    def is_buffer(self) -> bool:
+        return self.container == "sequence" and not self.length and self.element in ("uint8", "char")
+
+    @cached_property
+    def typecode(self) -> str | None:
+        return _TYPECODES.get(self.element) if isinstance(self.element, str) else None
+
+    @cached_property
+    def converter(self) -> Callable[[Any], Any] | None:
+        """Turns an assigned value into the stored one. Plain scalars are checked when they are published."""
+        if self.is_buffer:
+            return lambda value: value if isinstance(value, Buffer) else Buffer(value)
+        if self.container:
+            return self._numbers if self.typecode else self._items
+        if self.element == "byte":
+            return lambda value: ord(value) if isinstance(value, bytes) else value  # rclpy's form
+        return self._bounded_string if self.string_limit else None
+
+    def initial(self) -> Any:
+        if self.default is not None:
+            return self.default
+        if self.container == "sequence":
+            return ()
+        make = self.element if isinstance(self.element, type) else lambda: _ZEROS.get(str(self.element), 0)
+        return [make() for _ in range(self.length)] if self.container else make()
+
+    def check_length(self, count: int) -> None:
+        if self.container == "array" and count != self.length:
+            raise ValueError(f"it takes exactly {self.length} items, not {count}")
+        if self.length and count > self.length:
+            raise ValueError(f"it takes at most {self.length} items, not {count}")
+
+    def _bounded_string(self, value: str) -> str:
+        if len(value) > self.string_limit:
+            raise ValueError(f"it takes at most {self.string_limit} characters, not {len(value)}")
+        return value
+
+    def _items(self, values: Any) -> list[Any]:
+        if isinstance(values, str):
+            raise TypeError("it takes a list, not a string")
+        items = values.tolist() if isinstance(values, np.ndarray) else list(values)
+        self.check_length(len(items))
+        return [self._bounded_string(item) for item in items] if self.string_limit else items
+
+    def _numbers(self, values: Any) -> Any:
+        """As in rclpy: a NumPy array for a fixed length, otherwise an `array.array`. Always a copy."""
+        assert self.typecode
+        if isinstance(values, np.ndarray) and values.dtype == self.typecode:
+            numbers = array.array(self.typecode, values.tobytes())
+        else:
+            items = values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
+            numbers = array.array(self.typecode, items)
+        self.check_length(len(numbers))
+        return np.array(numbers, self.typecode) if self.container == "array" else numbers
+
+
+class Message:
+    """Takes its fields as keywords; those left out get their defaults."""
+
+    __slots__ = ()
+    __msgtype__: ClassVar[str]
+    _fields: ClassVar[dict[str, Field]]
+    _has_buffers: ClassVar[bool]
+    _has_arrays: ClassVar[bool]
+
+    def __init__(self, **values: Any) -> None:
+        for name, field in self._fields.items():
+            if name not in values:
+                setattr(self, name, field.initial())
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        field = self._fields.get(name)
+        if field is None:
+            raise AttributeError(f"{self.__msgtype__} has no field {name!r}, only {', '.join(self._fields)}")
+        if field.converter is not None:
+            try:
+                value = field.converter(value)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise MessageError(f"cannot set {name} of {self.__msgtype__}: {error}") from error
+        object.__setattr__(self, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        pairs = ((getattr(self, name), getattr(other, name)) for name in self._fields)
+        return all(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b for a, b in pairs)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
+        return f"{type(self).__name__}({fields})"

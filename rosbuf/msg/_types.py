@@ -1,0 +1,83 @@
+"""Builds a message class for each definition that rosbags knows."""
+
+import keyword
+import threading
+from functools import cache
+from typing import Any, Literal
+
+from rosbags.interfaces import Nodetype
+from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys.store import Typestore
+
+from rosbuf.msg._message import Field, Message
+
+definitions = get_typestore(Stores.ROS2_LYRICAL)
+# The same types, but making our classes, and with `byte` unsigned as it is in ROS 2.
+codec = Typestore()
+# rosbags' built-in definitions leave defaults out.
+defaults: dict[str, dict[str, Any]] = {
+    "geometry_msgs/msg/Quaternion": {"w": 1.0},
+    "sensor_msgs/msg/NavSatStatus": {"status": -2},
+}
+lock = threading.RLock()
+
+_STANDARD = sorted(definitions.fielddefs)
+_classes: dict[str, type[Message]] = {}
+
+
+def standard_name(short_name: str) -> str | None:
+    return next((name for name in _STANDARD if name.endswith(f"/{short_name}")), None)
+
+
+@cache
+def type_hash(name: str) -> str:
+    return definitions.hash_rihs01(name)
+
+
+def message_class(name: str) -> type[Message]:
+    with lock:
+        if name not in _classes:
+            _classes[name] = _build(name)
+        return _classes[name]
+
+
+def _build(name: str) -> type[Message]:
+    constants, described = definitions.fielddefs[name]
+    fields = [_field(name, *each) for each in described]
+    nested = [field.element for field in fields if isinstance(field.element, type)]
+    namespace = {constant: value for constant, _, value in constants} | {
+        "__slots__": [field.name for field in fields],
+        "__module__": "rosbuf.msg",
+        "__msgtype__": name,
+        "_fields": {field.name: field for field in fields},
+        "_has_buffers": any(f.is_buffer for f in fields) or any(each._has_buffers for each in nested),
+        "_has_arrays": any(f.container for f in fields) or any(each._has_arrays for each in nested),
+    }
+    built: type[Message] = type(name.rpartition("/")[2], (Message,), namespace)
+
+    def from_values(*values: Any) -> Message:
+        message = object.__new__(built)
+        for field, value in zip(fields, values, strict=True):
+            object.__setattr__(message, field.name, field.converter(value) if field.converter else value)
+        return message
+
+    codec.fielddefs[name] = [], [(field_name, _unsigned_bytes(kind)) for field_name, kind in described]
+    codec.types[name] = from_values  # type: ignore[assignment]
+    return built
+
+
+def _field(owner: str, name: str, kind: Any) -> Field:
+    container: Literal["array", "sequence"] | None = None
+    length = 0
+    if kind[0] in (Nodetype.ARRAY, Nodetype.SEQUENCE):
+        container = "array" if kind[0] == Nodetype.ARRAY else "sequence"
+        kind, length = kind[1]
+    element, string_limit = (message_class(kind[1]), 0) if kind[0] == Nodetype.NAME else kind[1]
+    default = defaults.get(owner, {}).get(name)
+    return Field(name + "_" * keyword.iskeyword(name), element, container, length, string_limit, default)
+
+
+def _unsigned_bytes(kind: Any) -> Any:
+    if kind == ("byte", 0):
+        return "uint8", 0
+    return tuple(map(_unsigned_bytes, kind)) if isinstance(kind, tuple) else kind

@@ -1,0 +1,52 @@
+"""The receiving end of a topic."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from rosbuf import _process
+from rosbuf.backends.registry import Registry
+from rosbuf.errors import BackendError
+from rosbuf.transport.endpoints import Link, Offer
+
+if TYPE_CHECKING:
+    from rosbuf.transport.receiver import Receiver
+
+
+class Subscription:
+    """Made by `Node.create_subscription`."""
+
+    def __init__(self, receiver: "Receiver", callback: Callable[[Any], object]) -> None:
+        self._receiver = receiver
+        self._callback = callback
+        self.topic_name = receiver.endpoint.topic
+
+    def get_publisher_count(self) -> int:
+        _process.check_not_inherited(self._receiver.exchange.identity.process, "subscription")
+        return len(self._receiver.links)
+
+    def links(self) -> list[Link]:
+        """One record per matched publisher, then those of departed ones that left a torn message."""
+        _process.check_not_inherited(self._receiver.exchange.identity.process, "subscription")
+        with self._receiver.exchange.lock:
+            return self._receiver.reports()
+
+
+def accepted_backends(acceptable: str | Iterable[str] | None, backends: Registry) -> list[str]:
+    """The shareable backends that `acceptable_buffer_backends` names. CPU data is always accepted."""
+    items = acceptable.split(",") if isinstance(acceptable, str) else acceptable or ()
+    names = {item.strip(" \t") for item in items} - {"", "cpu"}
+    for name in sorted(names - {"any"}):
+        backends.check_installed(name, "acceptable_buffer_backends")
+    return backends.names() if "any" in names else sorted(names)
+
+
+def offer_for(name: str, backends: Registry) -> Offer:
+    forced = backends.forced()
+    # Using a GPU does not stop a process from mapping host memory.
+    if forced not in (None, name) and (forced, name) != ("cuda", "shm"):
+        return Offer(problem=f"it runs with ROSBUF_BACKEND={forced}")
+    try:
+        backend = backends.get(name)
+    except BackendError as error:
+        return Offer(problem=str(error))
+    return Offer(backend.device, backend.cannot_share or "")

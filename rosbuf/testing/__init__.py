@@ -1,0 +1,6 @@
+"""Tools for testing code that uses rosbuf, with or without a GPU."""
+
+from rosbuf.testing.latch import Latch
+from rosbuf.testing.simulated_driver import SimulatedDriver, simulate_cuda
+
+__all__ = ["Latch", "SimulatedDriver", "simulate_cuda"]

@@ -1,0 +1,237 @@
+"""A stand-in for the CUDA driver, so that the real CUDA backend runs where there is no GPU.
+
+Its memory is memfd, which other processes can map, and its streams are queues. It says nothing
+about speed.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rosbuf._layout import Layout
+from rosbuf._process import BackgroundThread, Descriptor
+from rosbuf._storage import bytes_at
+from rosbuf.backends import memfd, registry
+from rosbuf.backends.cuda.backend import CudaBackend
+from rosbuf.backends.cuda.driver import Allocation, ArrayLibraries
+from rosbuf.backends.cuda.streams import Stream
+from rosbuf.errors import BackendError, require
+
+_POLL_SEC = 0.0005  # another process may set a word at any time
+
+
+class _Point(NamedTuple):
+    """A stream having run this many operations."""
+
+    stream: int
+    operations: int
+
+
+class _Operation(NamedTuple):
+    run: Callable[[], object] = lambda: None
+    after: _Point | None = None
+    word_reached: Callable[[], bool] = lambda: True
+
+
+class _HostArrays:
+    """NumPy stands in for CuPy. It acts at once, so taking a view first lets the stream catch up."""
+
+    def make_current(self, stream: Stream) -> tuple[list[Stream], Callable[[], None]]:
+        return [], lambda: None
+
+    def array(self, address: int, layout: Layout, owner: object, stream: Stream) -> Any:
+        stream.synchronize()
+        data = bytes_at(address, layout.extent, owner, writable=True)
+        return np.ndarray(layout.shape, layout.dtype, data, 0, layout.strides)
+
+    def byte_tensor(self, address: int, size: int, owner: object, stream: Stream) -> Any:
+        stream.synchronize()
+        return require("torch", "torch").from_numpy(bytes_at(address, size, owner, writable=True))
+
+
+class SimulatedDriver:
+    """With `automatic`, a thread runs the streams. Without, work runs only in `step`, or as far as a
+    host wait needs it to: the laziest schedule that CUDA allows, and the hardest on a missing wait.
+    """
+
+    def __init__(
+        self,
+        *,
+        automatic: bool = True,
+        uuid: str = "simulated-0",
+        total_memory: int = 2**33,
+        can_export: bool = True,
+        stream_memory_operations: bool = True,
+    ) -> None:
+        self.uuid = uuid
+        self.granularity = 2**21
+        self.total_memory = total_memory
+        self.can_export = can_export
+        self.arrays: ArrayLibraries = _HostArrays()
+        self._stream_memory_operations = stream_memory_operations
+        self._automatic = automatic
+        self._running = False
+        self._ids = itertools.count(16)
+        self._changed = threading.Condition()
+        self._mapped: dict[Allocation, Descriptor | None] = {}
+        self._queues: dict[int, deque[_Operation]] = {}
+        self._completed: defaultdict[int, int] = defaultdict(int)
+        self._events: dict[int, _Point] = {}
+        self._copies: list[tuple[int, int]] = []  # the addresses of those that are queued
+
+    def step(self, stream: int) -> bool:
+        """Run the stream's next operation, if it has one that is not waiting."""
+        with self._changed:
+            queue = self._queues.get(stream)
+            if not queue or not (self._reached(queue[0].after) and queue[0].word_reached()):
+                return False
+            queue.popleft().run()
+            self._completed[stream] += 1
+            if not queue:
+                del self._queues[stream]
+            self._changed.notify_all()
+            return True
+
+    def busy_streams(self) -> list[int]:
+        with self._changed:
+            return list(self._queues)
+
+    def run_all(self) -> None:
+        """Run everything that can run."""
+        while sum(self.step(stream) for stream in self.busy_streams()):
+            pass
+
+    def _reached(self, point: _Point | None) -> bool:
+        return point is None or self._completed[point.stream] >= point.operations
+
+    def _end_of(self, stream: int) -> _Point:
+        with self._changed:
+            return _Point(stream, self._completed[stream] + len(self._queues.get(stream, ())))
+
+    def _run_to(self, point: _Point) -> None:
+        with self._changed:
+            while not self._reached(point):
+                needed = self._queues[point.stream][0].after
+                if needed is not None and not self._reached(needed):
+                    self._run_to(needed)
+                elif not self.step(point.stream):
+                    self._changed.wait(_POLL_SEC)
+
+    def _enqueue(self, stream: int, operation: _Operation) -> None:
+        with self._changed:
+            self._queues.setdefault(stream, deque()).append(operation)
+            self._changed.notify_all()
+            if self._automatic and not self._running:
+                self._running = True
+                BackgroundThread("simulated-streams", self._run_while_busy)
+
+    def _run_while_busy(self) -> None:
+        with self._changed:
+            while self._changed.wait_for(lambda: self._queues, timeout=0.05):
+                self.run_all()
+                if self._queues:
+                    self._changed.wait(_POLL_SEC)
+            self._running = False
+
+    def allocate(self, size: int) -> Allocation:
+        with self._changed:
+            if size + sum(each.size for each, own in self._mapped.items() if own) > self.total_memory:
+                raise BackendError("cuMemCreate failed with CUDA_ERROR_OUT_OF_MEMORY")
+            memory = memfd.create("simulated-device", size)
+            allocation = Allocation(next(self._ids), memfd.map_shared(memory, size, writable=True), size)
+            self._mapped[allocation] = memory
+        return allocation
+
+    def export(self, allocation: Allocation) -> Descriptor:
+        memory = self._mapped[allocation]
+        if memory is None or not self.can_export:
+            raise BackendError("cuMemExportToShareableHandle failed with CUDA_ERROR_NOT_SUPPORTED")
+        return memory.duplicate()
+
+    def import_read_only(self, memory: Descriptor, size: int) -> Allocation:
+        allocation = Allocation(next(self._ids), memfd.map_shared(memory, size, writable=False), size)
+        with self._changed:
+            self._mapped[allocation] = None
+        return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        with self._changed:
+            if any(
+                0 <= each - allocation.address < allocation.size for copy in self._copies for each in copy
+            ):
+                raise AssertionError("device memory was freed under a queued copy")
+            del self._mapped[allocation]
+        memfd.unmap(allocation.address, allocation.size)
+
+    def register_host(self, address: int, size: int) -> int:
+        return address
+
+    def unregister_host(self, address: int) -> None:
+        for stream in self.busy_streams():  # as the real one does, it outwaits the streams
+            point = self._end_of(stream)
+            with self._changed:
+                self._changed.wait_for(lambda point=point: self._reached(point))  # type: ignore[misc]
+
+    def create_stream(self) -> int:
+        return next(self._ids)
+
+    def stream_idle(self, stream: int) -> bool:
+        return stream not in self._queues
+
+    def stream_capturing(self, stream: int) -> bool:
+        return False
+
+    def synchronize_stream(self, stream: int) -> None:
+        self._run_to(self._end_of(stream))
+
+    def create_event(self) -> int:
+        return next(self._ids)
+
+    def record_event(self, event: int, stream: int) -> None:
+        self._events[event] = self._end_of(stream)
+
+    def wait_event(self, event: int, stream: int) -> None:
+        self._enqueue(stream, _Operation(after=self._events[event]))
+
+    def event_done(self, event: int) -> bool:
+        return self._reached(self._events[event])
+
+    def synchronize_event(self, event: int) -> None:
+        self._run_to(self._events[event])
+
+    def write_word(self, address: int, value: int, stream: int) -> None:
+        if not self._stream_memory_operations:
+            raise BackendError("cuStreamWriteValue32 failed with CUDA_ERROR_NOT_SUPPORTED")
+        word = ctypes.c_uint32.from_address(address)
+        self._enqueue(stream, _Operation(run=lambda: setattr(word, "value", value)))
+
+    def wait_word(self, address: int, value: int, stream: int) -> None:
+        word = ctypes.c_uint32.from_address(address)
+        self._enqueue(stream, _Operation(word_reached=lambda: (word.value - value) & 0x8000_0000 == 0))
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        def run() -> None:
+            ctypes.memmove(target, source, size)
+            self._copies.remove((target, source))
+
+        with self._changed:
+            self._copies.append((target, source))
+            self._enqueue(stream, _Operation(run))
+
+
+@contextlib.contextmanager
+def simulate_cuda(driver: SimulatedDriver | None = None) -> Iterator[SimulatedDriver]:
+    """Within the block, this process's `cuda` backend runs on a simulated driver. Make nodes inside it."""
+    driver = driver or SimulatedDriver()
+    before, registry.current = registry.current, registry.Registry()
+    registry.current.started["cuda"] = CudaBackend(driver)
+    try:
+        yield driver
+    finally:
+        registry.current = before

@@ -1,0 +1,1 @@
+"""How messages travel. Nothing here is public."""

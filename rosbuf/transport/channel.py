@@ -1,0 +1,94 @@
+"""One SEQPACKET connection that never blocks: frames that the socket will not take wait here."""
+
+import array
+import errno
+import socket
+import struct
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rosbuf import _process
+from rosbuf._process import Descriptor
+from rosbuf.errors import PeerError
+from rosbuf.transport import wire
+
+_CREDENTIALS = struct.Struct("iII")
+_ANCILLARY_BYTES = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
+_PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
+
+
+class Received(NamedTuple):
+    frame: wire.Frame
+    descriptors: list[Descriptor] | None  # None: the kernel had to drop some
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.socket = _process.close_on_fork(connection)
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        self.user: int = _CREDENTIALS.unpack(credentials)[1]
+        self.backlog: deque[tuple[wire.Frame, Sequence[Descriptor]]] = deque()
+        self.on_backlog: Callable[[], None] = lambda: None
+        self.socket_full = False  # if not, a backlog is the kernel's shortage, whose end no event tells
+        self._writable = True
+        self._inbox = memoryview(bytearray(wire.MAX_FRAME_BYTES + 1))
+
+    def send(self, frame: wire.Frame, descriptors: Sequence[Descriptor] = ()) -> None:
+        if self._writable:
+            self.backlog.append((frame, descriptors))
+            if len(self.backlog) == 1:
+                self.flush()
+                if self.backlog:
+                    self.on_backlog()
+
+    def flush(self) -> None:
+        while self.backlog:
+            frame, descriptors = self.backlog[0]
+            numbers = array.array("i", [each.fileno() for each in descriptors])
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if descriptors else []
+            try:
+                self.socket.sendmsg([wire.encode(frame)], rights, socket.MSG_NOSIGNAL)
+            except OSError as error:
+                self.socket_full = isinstance(error, BlockingIOError)
+                if not self.socket_full and error.errno not in _PASSING:
+                    self._stop_sending()
+                return
+            self.backlog.popleft()
+
+    def _stop_sending(self) -> None:
+        """What the peer sent before it left is still there to read, so the connection stays until then."""
+        self._writable = False
+        self.backlog.clear()
+        self.socket.shutdown(socket.SHUT_RDWR)
+
+    def receive(self) -> Received | None:
+        """The next frame, or None if there is none yet. Raises EOFError at the end."""
+        while True:
+            try:
+                size, ancillary, flags, _ = self.socket.recvmsg_into(
+                    [self._inbox], _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+                )
+                break
+            except BlockingIOError:
+                return None
+            except ConnectionResetError:
+                continue  # a peer that closed with input unread is reported before its last messages
+            except OSError as error:
+                raise PeerError(f"its socket failed ({error})") from error
+        descriptors = [
+            Descriptor(number)
+            for level, kind, data in ancillary
+            if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS)
+            for number in array.array("i", data[: len(data) // 4 * 4])
+        ]
+        if not size:
+            raise EOFError
+        frame = wire.decode(self._inbox[:size].tobytes())
+        return Received(frame, None if flags & socket.MSG_CTRUNC else descriptors)
+
+    def close(self) -> None:
+        self._writable = False
+        self.backlog.clear()
+        self.socket.close()

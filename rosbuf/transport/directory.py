@@ -1,0 +1,91 @@
+"""The runtime directory, where nodes find each other: one socket per node, no daemon."""
+
+import contextlib
+import os
+import socket
+import stat
+from collections.abc import Iterator
+
+from rosbuf import _process
+from rosbuf._process import Descriptor
+from rosbuf.errors import ConfigurationError
+
+DEFAULT_PATH = "/dev/shm/rosbuf"
+_BACKLOG = 4096
+
+
+def _new_socket() -> socket.socket:
+    return _process.close_on_fork(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK))
+
+
+class Listing:
+    """A node's socket in the directory."""
+
+    def __init__(self, domain_id: int, node_id: str) -> None:
+        path = os.environ.get("ROSBUF_RUNTIME_DIR") or DEFAULT_PATH
+        self._prefix = f"{domain_id}-"
+        self._name = f"{self._prefix}{node_id}"
+        try:
+            self._directory = _open_directory(path)
+            self.listener = self._listen()
+        except OSError as error:
+            raise ConfigurationError(
+                f"cannot make this node's socket in {path}: {error.strerror or error}; "
+                "set ROSBUF_RUNTIME_DIR to a directory that every node can write to"
+            ) from error
+
+    def _path(self, name: str) -> str:
+        # A socket's path holds only 107 bytes; this one is short however long the directory's is.
+        return f"/proc/self/fd/{self._directory.fileno()}/{name}"
+
+    def _listen(self) -> socket.socket:
+        # A socket that is bound but not yet listening looks stale, so it gets its name last.
+        temporary = self._path(f".{self._name}")
+        listener = _new_socket()
+        try:
+            listener.bind(temporary)
+            listener.listen(_BACKLOG)
+            # Any local user may subscribe. The directory's owner could swap in a link, so never follow one.
+            bound = Descriptor(os.open(temporary, os.O_PATH | os.O_NOFOLLOW))
+            if stat.S_ISSOCK(os.fstat(bound.fileno()).st_mode):
+                os.chmod(f"/proc/self/fd/{bound.fileno()}", 0o666)
+            os.rename(temporary, self._path(self._name))
+        except OSError:
+            listener.close()
+            raise
+        return listener
+
+    def dial_others(self) -> Iterator[tuple[str, socket.socket | OSError]]:
+        """Connect to each other node of the domain, removing the sockets of those that have died."""
+        with os.scandir(self._path("")) as entries:
+            found = [entry for entry in entries if entry.name.startswith(self._prefix)]
+        for entry in found:
+            node_id, connection = entry.name.removeprefix(self._prefix), None
+            try:
+                if entry.name == self._name or not stat.S_ISSOCK(entry.stat(follow_symlinks=False).st_mode):
+                    continue
+                connection = _new_socket()
+                connection.connect(entry.path)
+            except OSError as error:
+                if connection is not None:
+                    connection.close()
+                if isinstance(error, ConnectionRefusedError):
+                    with contextlib.suppress(OSError):  # another user's is theirs to remove
+                        os.unlink(entry.path)
+                elif not isinstance(error, FileNotFoundError):
+                    yield node_id, error
+            else:
+                yield node_id, connection
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path(self._name))
+        self.listener.close()
+        self._directory.close()
+
+
+def _open_directory(path: str) -> Descriptor:
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(path)
+        os.chmod(path, 0o1777)  # like /tmp: everyone may add a socket, and only its owner remove it
+    return Descriptor(os.open(path, os.O_RDONLY | os.O_DIRECTORY))

@@ -1,0 +1,50 @@
+"""What nodes tell each other about themselves and their topics, and what users are told of a link."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Offer(NamedTuple):
+    """One side's word on one backend."""
+
+    device: str = ""
+    problem: str = ""  # why it cannot share that backend's memory, if so
+
+
+@dataclass(frozen=True)
+class NodeIdentity:
+    id: str
+    name: str
+    host: str  # the kernel's boot id
+    process: str
+    rmw: str
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A publisher or a subscription."""
+
+    id: int
+    publishes: bool
+    topic: str
+    type_name: str
+    type_hash: str
+    reliable: bool
+    transient_local: bool
+    depth: int  # 0: keep all
+    offers: dict[str, Offer] = field(default_factory=dict)  # the backends that a subscription accepts
+
+
+@dataclass(frozen=True)
+class Link:
+    """The state of one publisher-to-subscription pair, as seen from one end."""
+
+    peer: str
+    """The other node's full name."""
+    backend: str | None
+    """Where the latest message's Buffers arrived; None before the first message."""
+    reason: str | None
+    """Why they were copied, if they were."""
+    delivered: int
+    dropped: int
+    torn: int

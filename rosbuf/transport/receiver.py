@@ -1,0 +1,285 @@
+"""A subscription's side of the local lane: one link per matched publisher, feeding one queue."""
+
+import itertools
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from rosbuf import _housekeeping
+from rosbuf._storage import Outcome, Write
+from rosbuf.buffer import Buffer, storage_of, wrap
+from rosbuf.errors import BackendError, MessageError, PeerError, ZeroCopyError
+from rosbuf.msg import _cdr
+from rosbuf.msg._message import Message
+from rosbuf.transport import negotiation, sharing, wire
+from rosbuf.transport.endpoints import Endpoint, Link
+
+if TYPE_CHECKING:
+    from rosbuf.transport.exchange import Exchange
+    from rosbuf.transport.peer import Peer
+
+_ENDED_LINKS_KEPT = 16
+_tickets = itertools.count()
+
+
+class Options(NamedTuple):
+    require_zero_copy: bool = False
+    complete_only: bool = False
+    max_shared_buffers: int = 32
+
+
+@dataclass
+class Arrival:
+    link: "ReceivingLink"
+    sequence: int
+    message: Message | None = None  # None: it was asked for again, or will never come
+    awaited: bool = False
+    reason: str = ""
+    writes: list[Write] = field(default_factory=list)
+    ticket: int = 0
+
+
+def _outcome(writes: list[Write]) -> Outcome:
+    outcomes = {write.outcome() for write in writes}
+    return next((each for each in (Outcome.TORN, Outcome.PENDING) if each in outcomes), Outcome.COMPLETE)
+
+
+class Receiver:
+    """All methods run under the exchange's lock."""
+
+    def __init__(
+        self, exchange: "Exchange", endpoint: Endpoint, message_type: type[Message], options: Options
+    ):
+        self.exchange = exchange
+        self.endpoint = endpoint
+        self.message_type = message_type
+        self.options = options
+        self.links: list[ReceivingLink] = []
+        self.ended_links: deque[ReceivingLink] = deque(maxlen=_ENDED_LINKS_KEPT)
+        self.queue: deque[Arrival] = deque()
+        self.borrowed = 0
+        self.closed = False
+
+    def connect(self, peer: "Peer", publisher: Endpoint) -> "ReceivingLink":
+        self.links.append(link := ReceivingLink(self, peer, publisher))
+        return link
+
+    def reports(self) -> list[Link]:
+        # A tear is often known only after its publisher has gone, so such links stay on view.
+        ended = [link.report() for link in self.ended_links]
+        return [link.report() for link in self.links] + [report for report in ended if report.torn]
+
+    def enqueue(self, arrival: Arrival) -> None:
+        if self.closed:
+            return
+        arrival.ticket = next(_tickets)
+        self.queue.append(arrival)
+        if 0 < self.endpoint.depth < len(self.queue):
+            self.queue.popleft().link.dropped += 1
+        self.exchange.arrived.notify_all()
+
+    def take(self) -> Message | None:
+        """The oldest message that is not known to be torn."""
+        while self.queue:
+            arrival = self.queue.popleft()
+            link = arrival.link
+            if not self.endpoint.depth:
+                link.credits += 1
+                link.acknowledge()
+            if self.options.require_zero_copy and arrival.reason:
+                link.dropped += 1
+                raise ZeroCopyError(
+                    f"{self.endpoint.topic} requires zero copy, but {link.peer_name} sent a copy: "
+                    f"{arrival.reason}"
+                )
+            if link.deliver(arrival):
+                return arrival.message
+        return None
+
+
+class ReceivingLink:
+    """Messages wait in `_staged`, in order, while one is awaited again or, if so asked, unfinished."""
+
+    def __init__(self, receiver: Receiver, peer: "Peer", publisher: Endpoint) -> None:
+        self._receiver = receiver
+        self._peer = peer
+        self.peer_name = peer.name
+        self._ids = publisher.id, receiver.endpoint.id
+        self._staged: deque[Arrival] = deque()
+        self._unsettled: list[list[Write]] = []  # of messages delivered before their write finished
+        self._latest = 0
+        self._acknowledged = 0
+        self._watching = False
+        self._ended = False
+        self._backend: str | None = None
+        self._reason: str | None = None
+        self._logged: set[str] = set()
+        self.credits = 0
+        self._delivered = self.dropped = self._torn = 0
+
+    def report(self) -> Link:
+        self._audit()
+        return Link(self.peer_name, self._backend, self._reason, self._delivered, self.dropped, self._torn)
+
+    def on_data(self, frame: wire.Data) -> None:
+        if frame.sequence > self._latest:
+            self.dropped += frame.sequence - self._latest - 1
+            self._latest = frame.sequence
+            arrival = Arrival(self, frame.sequence)
+            self._staged.append(arrival)
+        else:
+            asked = [each for each in self._staged if each.awaited and each.sequence == frame.sequence]
+            if not asked:
+                raise PeerError("it sent a message twice")
+            arrival = asked[0]
+        arrival.awaited = False
+        if frame.fate is wire.Fate.TORN:
+            self._count_torn()
+        elif frame.fate is wire.Fate.LOST:
+            self.dropped += 1
+        else:
+            try:
+                self._unpack(frame, arrival)
+            except sharing.ImportFailedError as failure:
+                arrival.awaited = True
+                reason = failure.reason[: wire.MAX_REASON_BYTES]
+                self._peer.channel.send(wire.Refuse(*self._ids, frame.sequence, failure.backend, reason))
+        self._advance()
+
+    def acknowledge(self) -> None:
+        awaited = (each.sequence - 1 for each in self._staged if each.awaited)
+        received = next(awaited, self._latest)
+        if not self._ended and (self.credits or received != self._acknowledged):
+            self._peer.channel.send(wire.Ack(*self._ids, received, self.credits))
+            self._acknowledged, self.credits = received, 0
+
+    def deliver(self, arrival: Arrival) -> bool:
+        self._audit()
+        outcome = _outcome(arrival.writes)
+        if outcome is Outcome.TORN:
+            self._count_torn()
+            return False
+        self._delivered += 1
+        if outcome is Outcome.PENDING:
+            self._unsettled.append(arrival.writes)
+            if self._ended:
+                self._audit_when_settled()
+        return True
+
+    def end(self) -> None:
+        self._ended = True
+        self._receiver.links.remove(self)
+        self._receiver.ended_links.append(self)
+        for arrival in self._staged:
+            self.dropped += arrival.awaited
+            arrival.awaited = False
+        self._advance()
+        self._audit_when_settled()
+
+    def _unpack(self, frame: wire.Data, arrival: Arrival) -> None:
+        peer, receiver = self._peer, self._receiver
+        leased = [part for part in frame.parts if part.block != wire.IN_PROCESS]
+        try:
+            for part in leased:
+                peer.borrower.check(part)
+        except sharing.ImportFailedError:
+            peer.return_unused(frame)
+            raise
+        cdr = frame.payload
+        buffers: dict[int, Buffer | None] = {}
+        over_share = []
+        for part in frame.parts:
+            if part.block == wire.IN_PROCESS:
+                buffers[part.field] = sharing.take_over(part)
+            elif part.field == wire.PAYLOAD:
+                cdr = peer.borrow(part, None).read_on_host().data
+            elif receiver.borrowed < receiver.options.max_shared_buffers:
+                buffers[part.field] = wrap(peer.borrow(part, receiver))
+            else:
+                over_share.append((part.field, peer.borrow(part, None)))
+        try:
+            buffers |= {index: wrap(storage.clone()) for index, storage in over_share}
+        except BackendError as error:
+            raise sharing.ImportFailedError(
+                "", f"the subscriber is over its share of Buffers, and {error}"
+            ) from None
+        shared = {index: buffer for index, buffer in buffers.items() if buffer is not None}
+        if len(shared) < len(buffers):  # a publisher in this process gave up waiting for us
+            self.dropped += 1
+            return
+        arrival.message = self._assemble(cdr, shared)
+        arrival.writes = [storage_of(buffer).closed_write() for buffer in shared.values()]
+        arrival.reason = frame.reason
+        self._note(next((each.backend_type for each in shared.values()), "cpu"), frame.reason)
+
+    def _assemble(self, cdr: bytes | memoryview, shared: dict[int, Buffer]) -> Message:
+        message_type = self._receiver.message_type
+        try:
+            message = _cdr.deserialize(cdr, message_type)
+        except MessageError as error:
+            raise PeerError(str(error)) from error
+        if shared:
+            fields = list(_cdr.buffer_fields(message, message_type))
+            for index, buffer in shared.items():
+                if not 0 <= index < len(fields):
+                    raise PeerError("it sent a Buffer for a field that the message does not have")
+                setattr(*fields[index], buffer)
+        return message
+
+    def _advance(self) -> None:
+        receiver = self._receiver
+        while self._staged and not self._staged[0].awaited:
+            arrival = self._staged[0]
+            if receiver.options.complete_only and _outcome(arrival.writes) is Outcome.PENDING:
+                self._advance_after(arrival.writes)
+                return
+            self._staged.popleft()
+            if arrival.message is not None:
+                receiver.enqueue(arrival)
+            # A keep-all subscription gives credit only for what it has taken, which is its back-pressure.
+            self.credits += arrival.message is None or receiver.endpoint.depth > 0
+
+    def _advance_after(self, writes: list[Write]) -> None:
+        def resume() -> None:
+            with self._receiver.exchange.lock:
+                self._watching = False
+                self._advance()
+                self.acknowledge()
+
+        if not self._watching:
+            self._watching = True
+            _housekeeping.when(lambda: _outcome(writes) is not Outcome.PENDING, resume)
+
+    def _audit(self) -> None:
+        unsettled, self._unsettled = self._unsettled, []
+        for writes in unsettled:
+            outcome = _outcome(writes)
+            if outcome is Outcome.PENDING:
+                self._unsettled.append(writes)
+            elif outcome is Outcome.TORN:
+                self._count_torn()
+
+    def _audit_when_settled(self) -> None:
+        def audit() -> None:
+            with self._receiver.exchange.lock:
+                self._audit()
+
+        if watched := list(self._unsettled):
+            _housekeeping.when(lambda: all(_outcome(each) is not Outcome.PENDING for each in watched), audit)
+
+    def _count_torn(self) -> None:
+        self._torn += 1
+        self._receiver.exchange.log.warning(
+            f"a message from {self.peer_name} on {self._receiver.endpoint.topic} is torn: "
+            "its writer, or the writer of its input, died or failed before finishing"
+        )
+
+    def _note(self, backend: str, reason: str) -> None:
+        self._backend, self._reason = backend, reason or None
+        endpoint = self._receiver.endpoint
+        surprising = endpoint.offers and reason not in ("", negotiation.CPU_DATA)
+        if surprising and reason not in self._logged and len(self._logged) < 8:
+            self._logged.add(reason)
+            self._receiver.exchange.log.warning(
+                f"{self.peer_name} sends CPU bytes on {endpoint.topic}: {reason}"
+            )

@@ -1,0 +1,107 @@
+"""The memory that crosses one connection: lent by one end, borrowed by the other."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+
+from rosbuf._process import Descriptor
+from rosbuf.backends.base import Backend, Block, BlockStorage
+from rosbuf.backends.registry import Registry
+from rosbuf.buffer import Buffer
+from rosbuf.errors import PeerError
+from rosbuf.transport import wire
+from rosbuf.transport.channel import Channel
+from rosbuf.transport.leases import Leases
+
+# Between nodes of one process the Buffer itself is handed over. Its publisher holds it until it has arrived.
+_handed_over: "weakref.WeakValueDictionary[int, Buffer]" = weakref.WeakValueDictionary()
+_tokens = itertools.count(1)
+
+
+def hand_over(field: int, buffer: Buffer) -> wire.Part:
+    token = next(_tokens)
+    _handed_over[token] = buffer
+    return wire.Part(field, token, wire.IN_PROCESS, len(buffer), 0)
+
+
+def take_over(part: wire.Part) -> Buffer | None:
+    return _handed_over.pop(part.lease, None)
+
+
+class Lender:
+    def __init__(self, channel: Channel, on_block_freed: Callable[[int], None]) -> None:
+        self._channel = channel
+        self._on_block_freed = on_block_freed
+        self._leases: Leases[tuple[str, BlockStorage]] = Leases()
+        self._announced: weakref.WeakSet[Block] = weakref.WeakSet()
+
+    def announce(self, storage: BlockStorage) -> None:
+        """Send the block's descriptors, unless the peer has them. Raises what exporting raises."""
+        block = storage.block
+        if block not in self._announced:
+            metadata, descriptors = block.export()
+            frame = wire.NewBlock(block.id, block.capacity, storage.backend_type, metadata.hex())
+            self._channel.send(frame, descriptors)
+            self._announced.add(block)
+            block.on_free[self] = self._on_block_freed
+
+    def lend(self, field: int, storage: BlockStorage, holder: str) -> wire.Part:
+        lease = self._leases.grant((holder, storage))
+        return wire.Part(field, lease, storage.block.id, storage.size, storage.generation)
+
+    def release(self, lease: int) -> None:
+        self._leases.release(lease)
+
+    def held_blocks(self) -> Iterator[tuple[str, Block]]:
+        return ((holder, storage.block) for holder, storage in list(self._leases.held.values()))
+
+    def close(self) -> None:
+        for block in list(self._announced):
+            block.on_free.pop(self, None)
+        for _, storage in self._leases.abandon():
+            storage.block.retired = True
+
+
+class ImportFailedError(Exception):
+    def __init__(self, backend: str, reason: str) -> None:
+        self.backend, self.reason = backend, reason
+
+
+class Borrower:
+    def __init__(self, backends: Registry) -> None:
+        self._backends = backends
+        self._blocks: dict[int, tuple[Backend, Block]] = {}
+        self._failures: dict[int, tuple[str, str]] = {}
+
+    def add(self, frame: wire.NewBlock, descriptors: Sequence[Descriptor] | None) -> None:
+        if frame.block in self._blocks:
+            raise PeerError("it announced a block twice")
+        try:
+            if descriptors is None:
+                raise OSError("no file descriptor is free; raise `ulimit -n`")
+            # shm also carries bytes; any other backend was started by the subscription that accepted it.
+            backend = (
+                self._backends.get("shm") if frame.backend == "shm" else self._backends.started[frame.backend]
+            )
+            block = backend.import_block(frame.capacity, bytes.fromhex(frame.metadata), descriptors)
+            self._blocks[frame.block] = backend, block
+        except Exception as error:  # whatever a backend raises, the message can still come as bytes
+            reason = f"the subscriber could not import {frame.backend} memory: {error}"
+            self._failures[frame.block] = frame.backend, reason
+
+    def forget(self, block: int) -> None:
+        self._blocks.pop(block, None)
+        self._failures.pop(block, None)
+
+    def check(self, part: wire.Part) -> None:
+        if part.block in self._failures:
+            raise ImportFailedError(*self._failures[part.block])
+        if part.block not in self._blocks or not 0 < part.size <= self._blocks[part.block][1].capacity:
+            raise PeerError("it sent a Buffer outside the blocks that it announced")
+
+    def borrow(self, part: wire.Part, on_end: Callable[[], None]) -> BlockStorage:
+        backend, block = self._blocks[part.block]
+        return backend.receive(block, part.size, part.generation, on_end)
+
+    def close(self) -> None:
+        self._blocks.clear()

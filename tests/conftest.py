@@ -1,0 +1,119 @@
+"""Isolates every test, and gives those that ask for it each backend in turn."""
+
+import functools
+import gc
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rosbuf
+from rosbuf.backends import registry
+from rosbuf.testing import SimulatedDriver, simulate_cuda
+from tests.support import Setup
+
+_SEEDED = {
+    "derandomize": True,
+    "deadline": None,
+    "database": None,
+    "suppress_health_check": list(HealthCheck),
+}
+settings.register_profile("quick", max_examples=60, stateful_step_count=40, **_SEEDED)
+settings.register_profile("long", max_examples=600, stateful_step_count=80, **_SEEDED)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@functools.cache
+def _why_no_gpu():
+    try:
+        registry.current.get("cuda")
+    except rosbuf.BackendError as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
+        pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def _own_graph(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("ROSBUF_RUNTIME_DIR", str(tmp_path_factory.mktemp("graph")))
+    monkeypatch.setenv("ROS_DOMAIN_ID", "71")
+    for name in (
+        "ROSBUF_BACKEND",
+        "ROSBUF_POOL_LIMIT",
+        "RMW_IMPLEMENTATION",
+        "ROS_DISTRO",
+        "AMENT_PREFIX_PATH",
+    ):
+        monkeypatch.delenv(name, raising=False)
+
+
+def _set_up(request, monkeypatch):
+    kind = request.param
+    monkeypatch.setenv("ROSBUF_BACKEND", Setup(kind).backend)
+    if kind == "simulated":
+        with simulate_cuda(SimulatedDriver()):
+            yield Setup(kind)
+    else:
+        fresh = registry.Registry()
+        if kind == "gpu":  # starting it takes a while, so all tests share one
+            fresh.started["cuda"] = registry.current.get("cuda")
+        monkeypatch.setattr(registry, "current", fresh)
+        yield Setup(kind)
+    if kind == "gpu":
+        gc.collect()
+
+
+@pytest.fixture(params=["cpu", "shm", "simulated", _GPU])
+def every(request, monkeypatch):
+    yield from _set_up(request, monkeypatch)
+
+
+@pytest.fixture(params=["shm", "simulated", _GPU])
+def shareable(request, monkeypatch):
+    yield from _set_up(request, monkeypatch)
+
+
+@pytest.fixture(params=["simulated", _GPU])
+def cuda(request, monkeypatch):
+    yield from _set_up(request, monkeypatch)
+
+
+@pytest.fixture(params=[_GPU])
+def gpu(request, monkeypatch):
+    yield from _set_up(request, monkeypatch)
+
+
+@pytest.fixture
+def nodes():
+    """Makes nodes, and destroys them afterwards."""
+    made = []
+
+    def make(name="node", **options):
+        made.append(rosbuf.Node(name, **options))
+        return made[-1]
+
+    yield make
+    for node in made:
+        node.destroy_node()
+
+
+@pytest.fixture
+def spawn():
+    """Starts `tests.remote.Actor`s in processes of their own, and kills them afterwards."""
+    from tests.remote import Remote
+
+    started = []
+
+    def start(setup, name="remote", **options):
+        started.append(Remote(setup.kind, name, **options))
+        return started[-1]
+
+    yield start
+    for remote in started:
+        remote.kill()
