@@ -31,6 +31,18 @@ def settle() -> None:
             return
 
 
+class _Poller:
+    """An epoll object, which by itself cannot be weakly referenced."""
+
+    def __init__(self) -> None:
+        epoll = select.epoll()
+        self.register, self.modify, self.unregister = epoll.register, epoll.modify, epoll.unregister
+        self.poll, self._epoll = epoll.poll, epoll
+
+    def close(self) -> None:
+        self._epoll.close()
+
+
 class LocalLane:
     def __init__(self, exchange: Exchange, domain_id: int) -> None:
         self._exchange = exchange
@@ -38,7 +50,7 @@ class LocalLane:
         self._channels: dict[int, Channel] = {}
         self._short_of_resources: set[Channel] = set()
         self._accept_again_at: float | None = None
-        self._poller = _process.close_on_fork(select.epoll())
+        self._poller = _process.close_on_fork(_Poller())
         self._bell = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
         self._poller.register(self._bell, select.EPOLLIN)  # rung once, to stop the thread
         # The node reaches its own subscriptions as it reaches any others.
