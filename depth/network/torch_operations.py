@@ -49,7 +49,7 @@ class TorchOperations:
         return functional.layer_norm(x, x.shape[-1:], *self._layer(layer), eps=epsilon)
 
     def attention(self, qkv: Tensor, width: int) -> Tensor:
-        heads = qkv.unflatten(2, (3, width // ATTENTION_HEAD_WIDTH, ATTENTION_HEAD_WIDTH))
+        heads = torch.unflatten(qkv, 2, (3, width // ATTENTION_HEAD_WIDTH, ATTENTION_HEAD_WIDTH))
         query, key, value = heads.permute(2, 0, 3, 1, 4)
         return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
