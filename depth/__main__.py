@@ -1,0 +1,3 @@
+from depth.cli import main
+
+main()

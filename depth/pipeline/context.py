@@ -1,0 +1,50 @@
+"""What each worker is given."""
+
+import os
+import threading
+from collections.abc import Sequence
+from queue import SimpleQueue
+from typing import Any
+
+import rosbuf
+from depth.node import NODE_NAME
+from depth.pipeline.channel import Channel
+from depth.pipeline.settings import RunSettings
+
+_ORDER_CHECK_SEC = 0.05
+
+
+class WorkerContext:
+    def __init__(self, channel: Channel, settings: RunSettings, namespace: str) -> None:
+        self.channel = channel
+        self.settings = settings
+        self._namespace = namespace
+        # All three are on this machine, and only the local transport promises to lose nothing.
+        self.node_options: dict[str, Any] = {"namespace": namespace, "rmw": "local"}
+        self.orders: SimpleQueue[str] = SimpleQueue()
+        threading.Thread(target=self._follow_launcher, name="launcher", daemon=True).start()
+
+    def topic(self, name: str) -> str:
+        """The full name of one of the depth node's topics."""
+        return f"{self._namespace}/{NODE_NAME}/{name}"
+
+    def spin_until_order(self, node: rosbuf.Node) -> None:
+        while self.orders.empty():
+            node.spin_once(timeout_sec=_ORDER_CHECK_SEC)
+        self.orders.get()
+
+    def _follow_launcher(self) -> None:
+        while order := self.channel.receive():
+            self.orders.put(order["kind"])
+        # The launcher is done or dead. The main thread may be deep in a download or the network,
+        # and rosbuf needs no cleaning up after.
+        os._exit(0)
+
+
+def describe_links(
+    topic: str, source: str, target: str, links: Sequence[rosbuf.Link]
+) -> list[dict[str, Any]]:
+    return [
+        {"topic": topic, "from": source, "to": target, "backend": link.backend, "reason": link.reason or None}
+        for link in links
+    ]

@@ -1,0 +1,79 @@
+"""Starts the worker processes, listens to them, and sees that none outlives the run."""
+
+import selectors
+import signal
+import subprocess
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+from depth.errors import DepthError
+from depth.pipeline.channel import Channel, Event
+
+_STDERR = 2
+_EXIT_GRACE_SEC = 3.0
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._channels: dict[str, Channel] = {}
+        self._selector = selectors.DefaultSelector()
+
+    def start(self, role: str, command: Sequence[str]) -> None:
+        ours, theirs = Channel.pair()
+        self._channels[role] = ours
+        self._selector.register(ours, selectors.EVENT_READ, role)
+        try:
+            self._processes[role] = subprocess.Popen(
+                [*command, role, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=_STDERR,  # standard output is the report's alone
+                start_new_session=True,  # Ctrl-C reaches only us, and gives no three tracebacks
+            )
+        finally:
+            theirs.close()
+
+    def send(self, role: str, kind: str, **fields: Any) -> None:
+        self._channels[role].send(kind, **fields)
+
+    def receive(self) -> tuple[str, Event]:
+        """The next event and who sent it. Raises DepthError when a worker has failed or died."""
+        role = self._selector.select()[0][0].data
+        event = self._channels[role].receive()
+        if event is None:
+            raise DepthError(f"the {role} process {_describe_exit(self._reap(role))}; the run is incomplete")
+        if event["kind"] == "error":
+            raise DepthError(event["message"])
+        return role, event
+
+    def _reap(self, role: str) -> int:
+        process = self._processes[role]
+        try:
+            return process.wait(_EXIT_GRACE_SEC)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # A worker exits when its channel closes, which also covers our being killed before this point.
+        self._selector.close()
+        for channel in self._channels.values():
+            channel.close()
+        if error is not None:
+            for process in self._processes.values():
+                process.kill()
+        for role in self._processes:
+            self._reap(role)
+
+
+def _describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

@@ -1,0 +1,29 @@
+"""Where each of the three processes starts, given its role and the descriptor of its control channel."""
+
+import socket
+import sys
+
+import rosbuf
+from depth.errors import DepthError
+from depth.pipeline.camera import run_camera
+from depth.pipeline.channel import Channel
+from depth.pipeline.context import WorkerContext
+from depth.pipeline.inference import run_inference
+from depth.pipeline.settings import RunSettings
+from depth.pipeline.sink import run_sink
+
+_ROLES = {"camera": run_camera, "depth": run_inference, "sink": run_sink}
+
+
+def main() -> None:
+    role, descriptor = sys.argv[1:]
+    channel = Channel(socket.socket(fileno=int(descriptor)))
+    if start := channel.receive():
+        try:
+            _ROLES[role](WorkerContext(channel, RunSettings(**start["settings"]), start["namespace"]))
+        except (DepthError, rosbuf.RosbufError) as error:
+            channel.send("error", message=str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from tests.depth.command import assert_one_error_line, rosbuf_depth
+from tests.depth.reference import Reference
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tmp_path, precision):
+    path = tmp_path / "model.onnx"
+    result = rosbuf_depth("export", "seeded-small", "--size", "280x504", "--precision", precision, "-o", path)
+    assert result.returncode == 0, result.stderr
+    onnx.checker.check_model(path, full_check=True)
+    weight_types = {tensor.data_type for tensor in onnx.load(path).graph.initializer} - {
+        onnx.TensorProto.INT64
+    }
+    assert weight_types == {onnx.TensorProto.FLOAT if precision == "fp32" else onnx.TensorProto.FLOAT16}
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert [(end.name, end.type, end.shape) for end in session.get_inputs() + session.get_outputs()] == [
+        ("image", "tensor(float)", [1, 3, 280, 504]),
+        ("depth", "tensor(float)", [1, 1, 280, 504]),
+        ("sky", "tensor(float)", [1, 1, 280, 504]),
+    ]
+    reference = Reference("small")
+    check = reference.check_float32 if precision == "fp32" else reference.check_float16
+    check(*session.run(None, {"image": reference.image[np.newaxis]}))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["seeded-small", "--size", "504"], "give HEIGHTxWIDTH"),
+        (["seeded-small", "--size", "288x500"], "try 294x504"),
+        (["seeded-small", "--precision", "int8"], "choose fp32 or fp16"),
+        (["seeded-small", "-o", "absent/model.onnx"], "cannot write absent/model.onnx"),
+        (["seeded-huge"], "no model 'seeded-huge'"),
+    ],
+)
+def test_a_bad_request_gives_one_line_and_no_file(tmp_path, arguments, message):
+    assert_one_error_line(rosbuf_depth("export", "-o", "model.onnx", *arguments, cwd=tmp_path), message)
+    assert not list(tmp_path.rglob("*.onnx*"))
