@@ -111,7 +111,7 @@ class Exchange:
                 raise EOFError
         if dialled is None:
             channel.send(self.identity)
-        self.peers[channel] = peer = Peer(self, channel, theirs)
+        self.peers[channel] = peer = Peer(self, channel, theirs, dialled is not None)
         for endpoint in self.endpoints.values():
             peer.introduce(endpoint)
 

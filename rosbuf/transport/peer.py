@@ -22,7 +22,7 @@ MAX_ENDPOINTS = 10_000
 class Peer:
     """All methods run under the exchange's lock, which those called from chores take themselves."""
 
-    def __init__(self, exchange: "Exchange", channel: Channel, identity: NodeIdentity) -> None:
+    def __init__(self, exchange: "Exchange", channel: Channel, identity: NodeIdentity, dialled: bool) -> None:
         self._exchange = exchange
         self.channel = channel
         self.identity = identity
@@ -32,6 +32,10 @@ class Peer:
         self.same_process = self.trusted and identity.process == exchange.identity.process
         self.lender = Lender(channel, lambda block: self._send_locked(wire.Forget(block)))
         self.borrower = Borrower(exchange.backends)
+        # Both ends of a node's connection to itself are here. One publishes and the other subscribes.
+        self._serves: type | tuple[type, ...] = (Sender, Receiver)
+        if identity.id == exchange.identity.id:
+            self._serves = Sender if dialled else Receiver
         self._endpoints: dict[int, Endpoint] = {}
         # Both by publisher id and subscription id.
         self._sending: dict[tuple[int, int], SendingLink] = {}
@@ -43,6 +47,8 @@ class Peer:
         return negotiation.Party(self.identity.host, self.channel.user, self.identity.rmw, offers)
 
     def introduce(self, ours: Sender | Receiver) -> None:
+        if not isinstance(ours, self._serves):
+            return
         self.channel.send(ours.endpoint)
         for theirs in self._endpoints.values():
             self._match(ours, theirs)
@@ -74,7 +80,8 @@ class Peer:
             case Endpoint() if frame.id not in self._endpoints and len(self._endpoints) < MAX_ENDPOINTS:
                 self._endpoints[frame.id] = frame
                 for ours in self._exchange.endpoints.values():
-                    self._match(ours, frame)
+                    if isinstance(ours, self._serves):
+                        self._match(ours, frame)
             case wire.Withdraw():
                 self._endpoints.pop(frame.endpoint, None)
                 self._end_links(sending_end=1, endpoint=frame.endpoint)

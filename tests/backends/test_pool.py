@@ -1,0 +1,50 @@
+import pytest
+
+import rosbuf
+from rosbuf.backends.pool import MIB, capacity_for, configured_limit
+from rosbuf.msg import Image
+from tests.support import frame, written
+
+
+def test_a_steady_stream_of_frames_reuses_one_block(shareable):
+    written(0, 3 * MIB)
+    before = shareable.pool.total_bytes
+    for seed in range(20):
+        written(seed, 3 * MIB)
+    assert shareable.pool.total_bytes == before
+
+
+def test_the_limit_names_who_holds_the_blocks(shareable, nodes, spawn, monkeypatch):
+    monkeypatch.setattr(shareable.pool, "limit", 8 * MIB)
+    hoarder = spawn(shareable, "hoarder")
+    hoarder.subscribe()
+    publisher = nodes().create_publisher(Image, "frames", 10)
+    assert publisher.wait_for_subscribers(1, 30)
+    for seed in range(3):
+        publisher.publish(frame(seed, 2 * MIB))
+    kept = written(3, 2 * MIB)
+    with pytest.raises(rosbuf.PoolExhaustedError, match=r"3 by /hoarder .*/frames.*1 by Buffers.*POOL_LIMIT"):
+        rosbuf.allocate_buffer(2 * MIB)
+    del kept
+    assert len(rosbuf.allocate_buffer(2 * MIB)) == 2 * MIB
+
+
+@pytest.mark.parametrize("size", [0, 1, 4096, 4097, 6_220_800, 250_000_001])
+def test_a_block_wastes_at_most_an_eighth_or_one_granule(size):
+    capacity = capacity_for(size, 4096)
+    assert capacity % 4096 == 0
+    assert 0 <= capacity - size <= max(size / 8, 4096)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"), [("", 25), ("4096", 4096), ("512M", 2**29), (" 1.5 GiB", 3 * 2**29)]
+)
+def test_the_limit_is_read_as_people_write_sizes(monkeypatch, text, limit):
+    monkeypatch.setenv("ROSBUF_POOL_LIMIT", text)
+    assert configured_limit(100) == limit
+
+
+def test_a_limit_that_is_no_size_is_refused(monkeypatch):
+    monkeypatch.setenv("ROSBUF_POOL_LIMIT", "lots")
+    with pytest.raises(rosbuf.ConfigurationError, match="512M"):
+        configured_limit(100)

@@ -1,0 +1,147 @@
+import copy
+import itertools
+
+import numpy as np
+import pytest
+from rosbags.typesys import Stores, get_typestore
+
+import rosbuf
+from rosbuf import Buffer, MessageError
+from rosbuf.msg import CameraInfo, Header, Image, PointCloud2, PointField, Quaternion, _cdr, _types, load
+from tests.support import collect, pattern, until, written
+
+_packages = (f"package_{number}" for number in itertools.count())
+
+
+@pytest.fixture
+def define(tmp_path):
+    """Writes `.msg` files into a new package, and loads the first."""
+
+    def write(**files):
+        package = next(_packages)
+        (tmp_path / package / "msg").mkdir(parents=True)
+        for name, text in files.items():
+            content = text if isinstance(text, bytes) else text.encode()
+            (tmp_path / package / "msg" / f"{name}.msg").write_bytes(content)
+        return load(f"{package}/msg/{next(iter(files))}", tmp_path)
+
+    return write
+
+
+def to_cdr(message):
+    contents = [buffer.to_numpy() for buffer in _cdr.buffers_in(message)]
+    return _cdr.serialize(message, contents, lambda size: memoryview(bytearray(b"\xff" * size)))
+
+
+def test_fields_have_rclpys_defaults_and_constants():
+    assert (Image().header, Image().encoding, Image().data) == (Header(), "", Buffer())
+    assert (CameraInfo().k.tolist(), len(CameraInfo().d)) == ([0.0] * 9, 0)
+    assert (Quaternion().w, PointField.FLOAT32) == (1.0, 7)
+    assert Image().header is not Image().header
+
+
+def test_assigned_host_data_becomes_a_cpu_buffer_of_its_bytes():
+    pixels = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    assert Image(data=pixels).data.backend_type == "cpu"
+    assert Image(data=pixels).data == pixels.tobytes()
+
+
+def test_every_standard_type_survives_a_round_trip():
+    for name in get_typestore(Stores.ROS2_LYRICAL).fielddefs:
+        message = load(name)()
+        assert _cdr.deserialize(to_cdr(message), type(message)) == message == copy.deepcopy(message)
+
+
+def test_a_plain_rosbags_reader_understands_our_bytes():
+    cloud = PointCloud2(header=Header(frame_id="é"), fields=[PointField(name="x", count=1)], data=b"abc")
+    read = get_typestore(Stores.ROS2_LYRICAL).deserialize_cdr(to_cdr(cloud), cloud.__msgtype__)
+    assert (read.header.frame_id, read.fields[0].name, read.data.tobytes()) == ("é", "x", b"abc")
+
+
+def test_the_type_hash_is_that_of_ros():
+    expected = "RIHS01_d31d41a9a4c4bc8eae9be757b0beed306564f7526c88ea6a4588fb9582527d47"
+    assert _types.type_hash(Image.__msgtype__) == expected
+
+
+def test_a_misspelt_field_is_refused():
+    with pytest.raises(AttributeError, match=r"no field 'heigth'.*height"):
+        Image(heigth=1)
+
+
+@pytest.mark.parametrize("value", [[1.0], "abcdefghi", [None] * 9])
+def test_an_array_that_does_not_fit_is_refused_at_once(value):
+    with pytest.raises(MessageError, match="cannot set k"):
+        CameraInfo(k=value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"height": -1}, "height"),
+        ({"header": Header(frame_id=3)}, "header.frame_id"),
+        ({"header": 1}, "header"),
+    ],
+)
+def test_publishing_names_the_bad_field(nodes, fields, named):
+    with pytest.raises(MessageError, match=f"{named} must be a"):
+        nodes().create_publisher(Image, "frames", 1).publish(Image(**fields))
+
+
+def test_only_unbounded_uint8_sequences_are_buffers(define):
+    message = define(A="uint8[] a\nchar[] b\nuint8[3] c\nuint8[<=3] d\nbyte[] e\nint8[] f")()
+    assert [name for name in "abcdef" if isinstance(getattr(message, name), Buffer)] == ["a", "b"]
+
+
+def test_nested_buffers_of_a_users_type_arrive_each_on_its_own_backend(shareable, define, nodes):
+    rig = define(Rig="sensor_msgs/Image[] views\nMask mask\nbyte flags 200", Mask="uint8[] bits")
+    message = rig(views=[Image(data=written(1)), Image(), Image(data=pattern(2, 70_000))])
+    message.mask.bits = written(3)
+    node = nodes()
+    _, shared = collect(node, message_type=rig)
+    _, copied = collect(node, message_type=rig, acceptable_buffer_backends=None)
+    node.create_publisher(rig, "frames", 1).publish(message)
+    until(lambda: shared and copied, node)
+    assert shared == copied == [message]
+    assert [each.backend_type for each in _cdr.buffers_in(shared[0])] == [
+        shareable.backend,
+        "cpu",
+        "cpu",
+        shareable.backend,
+    ]
+    assert {each.backend_type for each in _cdr.buffers_in(copied[0])} == {"cpu"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_definitions_work_as_people_save_them(define, encoding, newline):
+    text = '# größe\n\n  int32 LIMIT = 5 \nstring name "x"\t# why\nfloat32[] gains [1.0, 2]\nint32 class'
+    message = define(A=text.replace("\n", newline).encode(encoding))()
+    assert (message.LIMIT, message.name, list(message.gains), message.class_) == (5, "x", [1, 2], 0)
+
+
+def test_a_definition_is_found_on_the_ament_path(tmp_path, monkeypatch):
+    (tmp_path / "share/ament_pkg/msg").mkdir(parents=True)
+    (tmp_path / "share/ament_pkg/msg/Nothing.msg").write_text("# no fields\n")
+    monkeypatch.setenv("AMENT_PREFIX_PATH", f"{tmp_path / 'absent'}:{tmp_path}")
+    message = rosbuf.msg.load("ament_pkg/Nothing")()
+    assert _cdr.deserialize(to_cdr(message), type(message)) == message
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"A": "int32 a\nint32"}, "line 2"),
+        ({"A": "Absent b"}, "no definition of .*Absent"),
+        ({"A": "B b", "B": "A[] a"}, "contain itself"),
+        ({"A": "int32 a\nint8 a"}, "two fields"),
+        ({"A": "#" * 300_000}, "too large"),
+    ],
+)
+def test_a_bad_definition_is_explained(define, files, cause):
+    with pytest.raises(MessageError, match=cause):
+        define(**files)
+
+
+def test_a_type_name_cannot_reach_outside_the_folder(tmp_path):
+    with pytest.raises(MessageError, match="not a message type's name"):
+        load("../secret/msg/A", tmp_path)
