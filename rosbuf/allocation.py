@@ -42,7 +42,7 @@ def buffer_from(array: Any, stream: Any = None) -> Buffer:
     """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        tensor = array.detach()
+        tensor = array.detach().resolve_conj().resolve_neg()
         if tensor.is_cuda:
             return _from_tensor(
                 tensor, torch.cuda.current_stream(tensor.device) if stream is None else stream
@@ -80,9 +80,7 @@ def _from_numpy(array: Any) -> Buffer:
     if not len(buffer):
         return buffer
     if storage.host_view(writable=True) is None:
-        storage.begin_write(lambda storage, failed: storage.close_host_write(failed))
-        storage.upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        storage.end_write()
+        storage.write_by_upload(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     else:
         with from_output_buffer(buffer, None) as target:
             target.array(array.shape, array.dtype)[...] = array

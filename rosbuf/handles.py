@@ -151,8 +151,7 @@ def from_input_buffer(buffer: Any, stream: Any) -> ReadHandle:
     if not isinstance(storage, CudaStorage):
         data = storage.read_on_host()
         storage = backend.allocate(data.size)
-        storage.upload(data)
-        storage.write = storage.close_host_write(failed=False)
+        storage.write_by_upload(data)
     access = StreamAccess(storage, stream)
     access.begin_read(storage)
     return ReadHandle(buffer, DeviceMemory(storage, access))

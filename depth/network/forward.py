@@ -1,5 +1,7 @@
 """The network, written against a small set of operations."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol, TypeVar
 
 from depth.geometry import PATCH_SIZE, Size
@@ -15,6 +17,9 @@ class Operations(Protocol[T]):
     """
 
     def weight(self, name: str) -> T: ...
+
+    def aside(self, branch: Callable[[], T]) -> Callable[[], T]:
+        """Start a branch that may run beside what follows. Returns the function that gives its result."""
 
     def to_working_precision(self, x: T) -> T: ...
 
@@ -55,7 +60,8 @@ def forward(ops: Operations[T], architecture: Architecture, image: T, size: Size
     """Raw depth and sky score, each float32 [1, 1, *size], of a normalised float32 image [1, 3, *size]."""
     grid = Size(size.height // PATCH_SIZE, size.width // PATCH_SIZE)
     taps = _backbone(ops, architecture, ops.to_working_precision(image), grid)
-    x = _fuse(ops, [_reassemble(ops, tap, level) for level, tap in enumerate(taps)], grid)
+    pyramid = [ops.aside(partial(_pyramid_level, ops, tap, level)) for level, tap in enumerate(taps)]
+    x = _fuse(ops, pyramid, grid)
     x = ops.resize(ops.conv(x, f"{SCRATCH}.output_conv1", padding=1), size)
     x = ops.relu(ops.conv(x, f"{SCRATCH}.outputs.0", padding=1))
     # In half precision, exp would overflow at a logit of 11.
@@ -63,16 +69,15 @@ def forward(ops: Operations[T], architecture: Architecture, image: T, size: Size
     return ops.exp(ops.channel(x, 0)), ops.relu(ops.channel(x, 1))
 
 
-def _backbone(ops: Operations[T], architecture: Architecture, image: T, grid: Size) -> list[T]:
+def _backbone(ops: Operations[T], architecture: Architecture, image: T, grid: Size) -> Iterator[T]:
+    """Yields each tap as soon as it exists, so that its branch can start."""
     patches = ops.conv(image, f"{BACKBONE}.patch_embed.proj", stride=PATCH_SIZE)
     x = ops.to_tokens(patches, ops.weight(f"{BACKBONE}.cls_token"))
     x = ops.add(x, ops.weight(f"{BACKBONE}.pos_embed"))
-    taps = []
     for index in range(architecture.blocks):
         x = _transformer_block(ops, x, f"{BACKBONE}.blocks.{index}", architecture.width)
         if index in architecture.taps:
-            taps.append(ops.to_map(ops.layer_norm(x, f"{BACKBONE}.norm", 1e-5), grid))
-    return taps
+            yield ops.to_map(ops.layer_norm(x, f"{BACKBONE}.norm", 1e-5), grid)
 
 
 def _transformer_block(ops: Operations[T], x: T, block: str, width: int) -> T:
@@ -82,23 +87,24 @@ def _transformer_block(ops: Operations[T], x: T, block: str, width: int) -> T:
     return ops.add(x, ops.linear(hidden, f"{block}.mlp.fc2"))
 
 
-def _reassemble(ops: Operations[T], tap: T, level: int) -> T:
+def _pyramid_level(ops: Operations[T], tap: T, level: int) -> T:
     """Bring a tap to its level of the pyramid: 4, 2, 1 or 1/2 times the patch grid."""
     x = ops.conv(tap, f"head.projects.{level}")
     if level < 2:
         x = ops.conv_transpose(x, f"head.resize_layers.{level}", stride=4 >> level)
     elif level == 3:
         x = ops.conv(x, f"head.resize_layers.{level}", stride=2, padding=1)
-    return ops.conv(x, f"{SCRATCH}.layer{level + 1}_rn", padding=1)
+    x = ops.conv(x, f"{SCRATCH}.layer{level + 1}_rn", padding=1)
+    return x if level == 3 else _residual_unit(ops, x, f"{SCRATCH}.refinenet{level + 1}.resConfUnit1")
 
 
-def _fuse(ops: Operations[T], pyramid: list[T], grid: Size) -> T:
+def _fuse(ops: Operations[T], pyramid: list[Callable[[], T]], grid: Size) -> T:
     """Merge the pyramid from coarse to fine, ending at 8 times the patch grid."""
-    x = pyramid[3]
+    x = pyramid[3]()
     for level in (3, 2, 1, 0):
         block = f"{SCRATCH}.refinenet{level + 1}"
         if level < 3:
-            x = ops.add(x, _residual_unit(ops, pyramid[level], f"{block}.resConfUnit1"))
+            x = ops.add(x, pyramid[level]())
         x = _residual_unit(ops, x, f"{block}.resConfUnit2")
         # The official order is resize, then convolve. A 1x1 convolution commutes with the resize,
         # and costs a quarter as much before it.

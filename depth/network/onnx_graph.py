@@ -1,5 +1,6 @@
 """The network's operations, written down as an ONNX graph. Needs no PyTorch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,9 @@ class _OnnxOperations:
 
     def weight(self, name: str) -> str:
         return self._constant(name, self._weights[name], self._dtype)
+
+    def aside(self, branch: Callable[[], str]) -> Callable[[], str]:
+        return branch  # the runtime schedules the graph
 
     def to_working_precision(self, x: str) -> str:
         return self._node("Cast", x, to=helper.np_dtype_to_tensor_dtype(self._dtype))

@@ -1,5 +1,7 @@
 """The network's operations, carried out by PyTorch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +15,7 @@ class TorchOperations:
 
     def __init__(self, weights: Tensors, device: str, dtype: torch.dtype) -> None:
         self._dtype = dtype
+        self._side_stream = torch.cuda.Stream() if device == "cuda" else None  # type: ignore[no-untyped-call]
         self._weights = {
             name: _channels_last(torch.from_numpy(array).to(device).to(dtype))
             for name, array in weights.items()
@@ -23,6 +26,23 @@ class TorchOperations:
 
     def weight(self, name: str) -> Tensor:
         return self._weights[name]
+
+    def aside(self, branch: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """The backbone's matrix products leave much of a large GPU idle, which the branches can use."""
+        side = self._side_stream
+        if side is None:
+            return branch
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            result = branch()
+        finished = side.record_event()
+
+        # Holding the branch keeps its input's memory from being reused on the main stream meanwhile.
+        def join(_branch: object = branch) -> Tensor:
+            torch.cuda.current_stream().wait_event(finished)
+            return result
+
+        return join
 
     def to_working_precision(self, x: Tensor) -> Tensor:
         return x.to(self._dtype, memory_format=torch.channels_last)

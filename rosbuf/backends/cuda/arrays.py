@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
-from types import ModuleType
+from functools import cached_property, lru_cache
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from rosbuf._layout import Layout
@@ -21,6 +21,18 @@ class _DeviceBytes:
             "typestr": "|u1",
             "data": (address, False),
         }
+
+
+# These wrappers own nothing, so they are kept rather than made for every handle.
+@lru_cache(maxsize=64)
+def _cupy_stream(cupy: Any, handle: int) -> Any:
+    described = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+    return cupy.cuda.Stream.from_external(described) if handle else cupy.cuda.Stream.null
+
+
+@lru_cache(maxsize=64)
+def _torch_stream(torch: Any, handle: int, ordinal: int) -> Any:
+    return torch.cuda.ExternalStream(handle, ordinal) if handle else torch.cuda.default_stream(ordinal)
 
 
 class CupyAndTorch:
@@ -41,7 +53,7 @@ class CupyAndTorch:
 
         if (cupy := self._cupy) and (before := cupy.cuda.get_current_stream()).ptr != stream.handle:
             replaced[before.ptr] = Stream(stream.device, before.ptr, before)
-            ours = cupy.cuda.Stream.from_external(stream) if stream.handle else cupy.cuda.Stream.null
+            ours = _cupy_stream(cupy, stream.handle)
             ours.__enter__()
             undo.append(lambda: ours.__exit__(None, None, None))
 
@@ -50,7 +62,8 @@ class CupyAndTorch:
             previous = torch.cuda.current_stream(self._ordinal)
             if previous.cuda_stream != stream.handle:
                 replaced[previous.cuda_stream] = Stream(stream.device, previous.cuda_stream, previous)
-                torch.cuda.set_stream(self._torch_stream(torch, stream))
+                own = stream.owner if isinstance(stream.owner, torch.cuda.Stream) else None
+                torch.cuda.set_stream(own or _torch_stream(torch, stream.handle, self._ordinal))
                 undo.append(lambda: torch.cuda.set_stream(previous))
 
         def restore() -> None:
@@ -58,13 +71,6 @@ class CupyAndTorch:
                 step()
 
         return list(replaced.values()), restore
-
-    def _torch_stream(self, torch: Any, stream: Stream) -> Any:
-        if isinstance(stream.owner, torch.cuda.Stream):
-            return stream.owner
-        if not stream.handle:
-            return torch.cuda.default_stream(self._ordinal)
-        return torch.cuda.ExternalStream(stream.handle, self._ordinal)
 
     def array(self, address: int, layout: Layout, owner: object, stream: Stream) -> Any:
         cupy = self._cupy or require("cupy", self._extra)

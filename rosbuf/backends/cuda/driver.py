@@ -31,6 +31,7 @@ class Driver(Protocol):
     """One device. Every call raises BackendError when the driver refuses it."""
 
     uuid: str
+    ordinal: int  # means something in this process alone
     granularity: int
     total_memory: int
     can_export: bool

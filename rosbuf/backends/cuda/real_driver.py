@@ -32,7 +32,7 @@ class RealDriver:
         status, device = cu.cuCtxGetDevice()
         if status:
             device = self._checked(cu.cuDeviceGet, cu.cuDeviceGet(0))
-        self._ordinal = int(device)
+        self.ordinal = int(device)
         self._context = self._checked(cu.cuDevicePrimaryCtxRetain, cu.cuDevicePrimaryCtxRetain(device))
 
         def has(feature: str) -> bool:
@@ -44,7 +44,7 @@ class RealDriver:
         self.can_export = has("HANDLE_TYPE_POSIX_FILE_DESCRIPTOR")
         self.uuid = f"GPU-{uuid.UUID(bytes=bytes(self._call(cu.cuDeviceGetUuid, device).bytes))}"
         self.total_memory = int(self._call(cu.cuDeviceTotalMem, device))
-        self.arrays: ArrayLibraries = CupyAndTorch(self._ordinal, extra)
+        self.arrays: ArrayLibraries = CupyAndTorch(self.ordinal, extra)
 
         self._by_descriptor = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
         self._properties = cu.CUmemAllocationProp()
@@ -57,7 +57,7 @@ class RealDriver:
 
     def _locate(self, location: Any) -> None:
         location.type = self._cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        location.id = self._ordinal
+        location.id = self.ordinal
 
     def _checked(self, function: Any, result: tuple[Any, ...]) -> Any:
         if result[0]:
