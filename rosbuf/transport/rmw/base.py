@@ -1,0 +1,75 @@
+"""What a middleware must do for one node: tell who is there, and carry plain CDR."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from rosbuf.transport.endpoints import Endpoint
+
+
+class RemoteEndpoint(NamedTuple):
+    """A publisher or subscription in the ROS graph."""
+
+    gid: bytes
+    node_id: str  # the `Middleware.node_id` of its node, or what stands in that place for a stock node
+    node_name: str  # fully qualified, or a description where the graph has not told it
+    endpoint: Endpoint  # `id` is 0; the type name is like "pkg/msg/Name"; the hash is empty if unknown
+    host: str | None  # a rosbuf node's boot id; None for any other node
+
+
+class Sample(NamedTuple):
+    publisher: bytes  # the gid of an endpoint already reported as appeared; it may have left since
+    cdr: bytes | memoryview
+    lost: int = 0  # how many messages the middleware knows to be missing before this one
+
+
+class Graph(Protocol):
+    """Hears of the endpoints of all nodes, perhaps its own too, from any thread. It does not block."""
+
+    def appeared(self, remote: RemoteEndpoint) -> None:
+        """May be repeated for one gid when more is learnt, such as the node's name."""
+
+    def left(self, gid: bytes) -> None: ...
+
+
+class NodeDescription(NamedTuple):
+    name: str
+    namespace: str
+    domain_id: int
+    host: str
+    log: logging.Logger
+
+
+class Reader(Protocol):
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    def write(self, cdr: memoryview) -> None:
+        """Called by one thread at a time. It may block, and must not keep `cdr` afterwards."""
+
+    def close(self) -> None:
+        """First gives what was written a short, bounded time to arrive."""
+
+
+class Middleware(ABC):
+    """Constructing it takes a NodeDescription, and must not yet show the node in the graph."""
+
+    node_id: str  # hex digits, unique to this node, that others can tell from each of its endpoints
+
+    @abstractmethod
+    def join(self, graph: Graph) -> None:
+        """Show the node, and start reporting others. Called once the node's local socket is listening."""
+
+    @abstractmethod
+    def create_writer(self, endpoint: Endpoint) -> Writer:
+        """A transient-local writer keeps the history for late subscribers itself."""
+
+    @abstractmethod
+    def create_reader(self, endpoint: Endpoint, on_sample: Callable[[Sample], None]) -> Reader:
+        """`on_sample` is called from any thread, in order for each publisher."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Writers and readers have been closed before."""
