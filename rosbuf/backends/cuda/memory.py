@@ -133,7 +133,12 @@ class CudaStorage(BlockStorage):
         return self.backend.table.streams_can_signal
 
     def work_finished(self) -> Callable[[], bool]:
-        return self.work.finished
+        work, write = self.work, self.write
+        if not isinstance(write, PeerWrite):
+            return work.finished
+        # Once the lease ends, the block's next write may replace the record of this one's tear.
+        # Asking for the outcome keeps it, for whoever computed from this Buffer and asks later.
+        return lambda: work.finished() and write.outcome() is not Outcome.PENDING
 
 
 class _ViewOwner:
