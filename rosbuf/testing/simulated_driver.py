@@ -70,6 +70,7 @@ class SimulatedDriver:
         stream_memory_operations: bool = True,
     ) -> None:
         self.uuid = uuid
+        self.ordinal = 0
         self.granularity = 2**21
         self.total_memory = total_memory
         self.can_export = can_export

@@ -34,6 +34,7 @@ class Flow(Generic[T]):
         self._window: float = window
         self._depth = depth
         self._uncredited = 0
+        self._repeated: set[int] = set()
         self._sequence = itertools.count(1)  # dropped messages leave gaps, which the subscriber counts
 
     def offer(self, message: T) -> None:
@@ -48,12 +49,21 @@ class Flow(Generic[T]):
         self.unconfirmed[sequence] = message
         self._uncredited += 1
 
-    def acknowledge(self, received: int, credits: int) -> None:
-        if credits > self._uncredited:
+    def repeat(self, sequence: int) -> T:
+        """A message that the subscriber asks for again. It then goes as bytes, so once is enough."""
+        if sequence not in self.unconfirmed or sequence in self._repeated:
+            raise PeerError("it asked again for a message that it does not await")
+        self._repeated.add(sequence)
+        return self.unconfirmed[sequence]
+
+    def acknowledge(self, received: int, credits: int, still_here: int) -> None:
+        """`still_here` of the messages sent are waiting for the socket, and cannot have been read."""
+        if credits > self._uncredited - still_here:
             raise PeerError("it returned more credit than it was given")
         self._uncredited -= credits
         for sequence in [each for each in self.unconfirmed if each <= received]:
             del self.unconfirmed[sequence]
+            self._repeated.discard(sequence)
         self._admit()
 
     def admit_all(self) -> None:

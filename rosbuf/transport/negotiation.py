@@ -8,6 +8,7 @@ from rosbuf.transport.endpoints import Endpoint, Offer
 ZERO_COPY_RMWS = ("local", "rmw_zenoh_cpp", "rmw_fastrtps_cpp")
 RMWS = (*ZERO_COPY_RMWS, "rmw_cyclonedds_cpp")
 CPU_DATA = "the publisher's data is in CPU memory, not from allocate_buffer or buffer_from"
+MOST_REASONS_LOGGED = 8  # per link, because the peer words some of them
 
 
 class Party(NamedTuple):

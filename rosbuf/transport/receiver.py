@@ -278,7 +278,7 @@ class ReceivingLink:
         self._backend, self._reason = backend, reason or None
         endpoint = self._receiver.endpoint
         surprising = endpoint.offers and reason not in ("", negotiation.CPU_DATA)
-        if surprising and reason not in self._logged and len(self._logged) < 8:
+        if surprising and reason not in self._logged and len(self._logged) < negotiation.MOST_REASONS_LOGGED:
             self._logged.add(reason)
             self._receiver.exchange.log.warning(
                 f"{self.peer_name} sends CPU bytes on {endpoint.topic}: {reason}"

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from rosbuf import _housekeeping
 from rosbuf.backends.base import Block, BlockStorage
-from rosbuf.errors import PeerError
 from rosbuf.msg._message import Message
 from rosbuf.transport import negotiation, sharing, wire
 from rosbuf.transport.endpoints import Endpoint, Link, Offer
@@ -40,7 +39,7 @@ class Sender:
         outgoing = Outgoing(message, buffers, self.exchange.backends)
         with self.exchange.lock:
             if not self.endpoint.depth:
-                self.exchange.changed.wait_for(lambda: not any(link.congested() for link in self.links))
+                self.exchange.wait_for_room(self)
             self.history.append(outgoing)
             for link in self.links:
                 link.offer(outgoing)
@@ -98,19 +97,23 @@ class SendingLink:
         large = itertools.islice((1 for _, each in waiting if each.large), KEEP_ALL_LARGE_MESSAGES)
         return len(waiting) >= KEEP_ALL_MESSAGES or sum(large) == KEEP_ALL_LARGE_MESSAGES
 
+    def awaited_node(self) -> str:
+        """The id of the node whose spinning alone gives this link credit; empty if there is none."""
+        return "" if self._subscription.depth else self._peer.identity.id
+
     def offer(self, outgoing: Outgoing) -> None:
         self.flow.offer(outgoing)
         self.pump()
 
     def on_ack(self, ack: wire.Ack) -> None:
-        self.flow.acknowledge(ack.received, ack.credits)
+        backlog = (frame for frame, _ in self._peer.channel.backlog)
+        still_here = sum(isinstance(frame, wire.Data) and frame[:2] == self._ids for frame in backlog)
+        self.flow.acknowledge(ack.received, ack.credits, still_here)
         self.pump()
 
     def on_refuse(self, refusal: wire.Refuse) -> None:
-        outgoing = self.flow.unconfirmed.get(refusal.sequence)
-        if outgoing is None or len(self._repeats) >= len(self.flow.unconfirmed):
-            raise PeerError("it asked again for a message that it does not await")
-        if refusal.backend:
+        outgoing = self.flow.repeat(refusal.sequence)
+        if refusal.backend in (*self._reasons, "shm"):
             self._give_up(refusal.backend, refusal.reason)
         self._fates[wire.Fate.SENT] -= 1
         self._repeats.append((refusal.sequence, outgoing, refusal.reason))
@@ -214,7 +217,8 @@ class SendingLink:
 
     def _note(self, backend: str, reason: str) -> None:
         self._backend, self._reason = backend, reason or None
-        if reason and reason != negotiation.CPU_DATA and reason not in self._logged:
+        is_news = reason not in ("", negotiation.CPU_DATA, *self._logged)
+        if is_news and len(self._logged) < negotiation.MOST_REASONS_LOGGED:
             self._logged.add(reason)
             topic = self._subscription.topic
             self._sender.exchange.log.info(f"{self._peer.name} gets CPU bytes on {topic}: {reason}")

@@ -77,8 +77,8 @@ class Borrower:
         if frame.block in self._blocks:
             raise PeerError("it announced a block twice")
         try:
-            if descriptors is None:
-                raise OSError("no file descriptor is free; raise `ulimit -n`")
+            if not descriptors:
+                raise OSError("its file descriptors did not arrive; raise `ulimit -n` on both sides")
             # shm also carries bytes; any other backend was started by the subscription that accepted it.
             backend = (
                 self._backends.get("shm") if frame.backend == "shm" else self._backends.started[frame.backend]
