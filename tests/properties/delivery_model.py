@@ -1,0 +1,128 @@
+"""What a user could know of publishers and subscriptions, and what the guarantees then require."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import rosbuf
+from rosbuf._storage import Outcome
+from rosbuf.buffer import storage_of
+from rosbuf.transport.receiver import Receiver
+from rosbuf.transport.sender import Sender
+from tests.properties.world import KEEP_ALL
+
+
+@dataclass(frozen=True)
+class Content:
+    data: np.ndarray
+    backend: str
+    authors: frozenset  # the processes whose death may tear it
+    failed: bool = False
+
+    def check_may_be_torn(self):
+        assert self.failed or not all(each.alive for each in self.authors), "torn, though nobody died"
+
+
+@dataclass(eq=False)
+class Held:
+    """A Buffer in a user's hands."""
+
+    process: object
+    buffer: rosbuf.Buffer
+    content: Content
+    subscription: object = None
+
+    def outcome(self):
+        return storage_of(self.buffer).closed_write().outcome()
+
+    def check(self):
+        if self.outcome() is Outcome.PENDING:
+            return
+        try:
+            data = self.buffer.to_bytes()
+        except rosbuf.TornBufferError:
+            self.content.check_may_be_torn()
+        else:
+            intact = data == self.content.data.tobytes()
+            assert intact, "wrong bytes, and no flag"
+
+
+class ModelPublisher(Sender):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.process = None
+        self.destroyed = False
+        self.sent = []  # the Content of each message
+        self.first_owed = {}  # by node id and subscription id
+
+    def connect(self, peer, subscription):
+        replayed = (self.endpoint.depth or len(self.sent)) if subscription.transient_local else 0
+        self.first_owed[peer.identity.id, subscription.id] = max(len(self.sent) - replayed, 0)
+        return super().connect(peer, subscription)
+
+    def owed_to(self, subscription):
+        first = self.first_owed.get((subscription.process.name, subscription.endpoint.id), len(self.sent))
+        return range(first, len(self.sent))
+
+    def suits(self, subscription):
+        ours, theirs = self.endpoint, subscription.endpoint
+        return (
+            ours.topic == theirs.topic
+            and ours.reliable >= theirs.reliable
+            and ours.transient_local >= theirs.transient_local
+        )
+
+
+class ModelSubscription(Receiver):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.process = None
+        self.taken = {}  # by publisher: the index and the write of each message
+        self.link_to = {}  # by node id and publisher id
+
+    def connect(self, peer, publisher):
+        self.link_to[peer.identity.id, publisher.id] = link = super().connect(peer, publisher)
+        return link
+
+    def may_share(self, publisher, backend):
+        ours, theirs = self.process.traits, publisher.process.traits
+        same_device = backend != "cuda" or ours.device == theirs.device
+        return backend in self.endpoint.offers and ours.user == theirs.user and same_device
+
+    def record(self, publisher, index, buffer):
+        taken = self.taken.setdefault(publisher, [])
+        content, write = publisher.sent[index], storage_of(buffer).closed_write()
+        assert publisher.suits(self)
+        assert index in publisher.owed_to(self), "it was published before the two had met"
+        assert not taken or index > taken[-1][0], "out of order, or twice"
+        assert len(buffer) == len(content.data)
+        assert not content.failed
+        assert write.outcome() is not Outcome.TORN
+        assert not self.options.complete_only or write.outcome() is Outcome.COMPLETE
+        if not self.may_share(publisher, content.backend):
+            assert buffer.backend_type == "cpu"
+        elif not self.process.has_refused_imports:
+            assert buffer.backend_type == content.backend
+        taken.append((index, write))
+
+    def check_accounts(self, publisher, all_publishers):
+        """Once all is quiet, each message owed was delivered, or counted as dropped or as torn."""
+        link = self.link_to.get((publisher.process.name, publisher.endpoint.id))
+        assert (link is not None) == publisher.suits(self)
+        if link is None:
+            return None
+        report, owed, taken = link.report(), publisher.owed_to(self), self.taken.get(publisher, [])
+        torn_in_hand = sum(write.outcome() is Outcome.TORN for _, write in taken)
+        assert report.delivered == len(taken)
+        assert report.torn >= torn_in_hand
+        assert report.delivered + report.dropped + report.torn - torn_in_hand == len(owed)
+
+        depth, own_depth = publisher.endpoint.depth, self.endpoint.depth
+        unbounded = depth == KEEP_ALL and self.endpoint.reliable
+        rivals = [each for each in all_publishers if each is not publisher and each.owed_to(self)]
+        fits = own_depth == KEEP_ALL or (not rivals and len(owed) <= own_depth)
+        if fits and (unbounded or len(owed) <= max(depth, 1)):
+            assert report.dropped == 0, "only QoS may lose a message"
+        if owed and not report.torn and (own_depth == KEEP_ALL or not rivals):
+            assert [index for index, _ in taken[-1:]] == [owed[-1]], "the newest must be kept"
+        return report

@@ -1,0 +1,73 @@
+"""What the state machines share.
+
+Their rules draw plain numbers and `choose` with them, so that what Hypothesis draws never depends
+on the state, and a rule with nothing to act on does nothing.
+"""
+
+import contextlib
+import gc
+from collections import Counter
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
+
+CHOICE = st.integers(0, 11)
+
+
+def choose(items, choice):
+    """Small choices mean recent items, which are the ones with work still in flight."""
+    return items[-1 - choice % len(items)] if items else None
+
+
+def rarely(one_in=4):
+    return st.sampled_from([False] * (one_in - 1) + [True])
+
+
+def times_the_profile(factor):
+    """More examples for a test with more to explore, up to what the long profile has time for."""
+    return settings(max_examples=min(factor * settings().max_examples, 1000))
+
+
+class Machine(RuleBasedStateMachine):
+    MUST_REACH = ()
+
+    def __init__(self):
+        super().__init__()
+        self.reached = set()
+
+    def reach(self, state, when=True):
+        assert state in self.MUST_REACH
+        if when:
+            self.reached.add(state)
+
+
+@contextlib.contextmanager
+def cheap_collections():
+    """Keeps the test session's own objects out of the collection that follows each example."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def run(machine_type, *arguments, budget=None):
+    """Run the machine, and fail if its examples never came to a state that it exists to test."""
+    examples_reaching = Counter()
+
+    class Counted(machine_type):
+        def teardown(self):
+            super().teardown()
+            examples_reaching.update(self.reached)
+
+    def make():
+        gc.collect()
+        return Counted(*arguments)
+
+    Counted.__name__ = machine_type.__name__
+    with cheap_collections():
+        run_state_machine_as_test(make, settings=budget)
+    print(*(f"{count:5} examples: {state}" for state, count in examples_reaching.most_common()), sep="\n")
+    missed = [state for state in machine_type.MUST_REACH if not examples_reaching[state]]
+    assert not missed, f"never reached: {missed}"

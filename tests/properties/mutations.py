@@ -1,0 +1,116 @@
+"""Faults to plant, one at a time, each with the test that must then fail."""
+
+from typing import NamedTuple
+
+HANDLES = "test_handles.py::test_reads_see_their_write_under_any_schedule"
+DELIVERY = "test_delivery.py::test_delivery_keeps_its_guarantees_under_any_schedule"
+RULES = "test_negotiation.py::test_a_reason_is_given_exactly_when_a_rule_is_broken_and_it_names_that_rule"
+TWO_PROCESSES = "test_negotiation.py::test_two_processes_act_on_the_rules"
+
+
+class Mutation(NamedTuple):
+    file: str  # under rosbuf/
+    right: str
+    wrong: str
+    test: str  # under tests/properties/
+
+
+MUTATIONS = {
+    "no write wait": Mutation("backends/cuda/fence.py", "self._event.hold(stream)", "pass", HANDLES),
+    "no read event": Mutation(
+        "backends/cuda/memory.py",
+        "self._leave()\n        self._work.mark(self.stream)",
+        "self._leave()",
+        HANDLES,
+    ),
+    "no read event for a copy": Mutation(
+        "backends/cuda/memory.py", "self.work.mark(stream)", "pass", HANDLES
+    ),
+    "a view's work is forgotten": Mutation(
+        "backends/cuda/memory.py", "if self._views:", "if False:", HANDLES
+    ),
+    "reuse under an unfinished write": Mutation(
+        "backends/cuda/memory.py", "not self.write or self.write.settled()", "True", HANDLES
+    ),
+    "no fence wait": Mutation(
+        "backends/cuda/fence.py", "elif self.outcome() is Outcome.PENDING:", "elif False:", DELIVERY
+    ),
+    "release before the reads have finished": Mutation(
+        "backends/cuda/memory.py", "work.finished() and write.outcome()", "write.outcome()", DELIVERY
+    ),
+    "a lease holds nothing": Mutation(
+        "transport/sharing.py",
+        "grant((holder, storage))",
+        "grant((holder, weakref.proxy(storage)))",
+        DELIVERY,
+    ),
+    "no release": Mutation(
+        "transport/peer.py",
+        "counted_by.borrowed -= 1\n                self.channel.send(wire.Release(part.lease))",
+        "counted_by.borrowed -= 1",
+        DELIVERY,
+    ),
+    "reuse after a lost connection": Mutation(
+        "transport/sharing.py", "storage.block.retired = True", "pass", DELIVERY
+    ),
+    "freed blocks stay mapped": Mutation(
+        "transport/sharing.py", "self._blocks.pop(block, None)", "pass", DELIVERY
+    ),
+    "drops go uncounted": Mutation(
+        "transport/receiver.py", "self.dropped += frame.sequence - self._latest - 1", "pass", DELIVERY
+    ),
+    "keep-last drops the newest": Mutation(
+        "transport/leases.py",
+        "self.waiting.popleft()\n            self.dropped",
+        "self.waiting.pop()\n            self.dropped",
+        DELIVERY,
+    ),
+    "a failed import loses the message": Mutation(
+        "transport/sender.py", "self._repeats.append(", "print(", DELIVERY
+    ),
+    "no limit on hoarding": Mutation(
+        "transport/receiver.py", "receiver.borrowed < receiver.options.max_shared_buffers", "True", DELIVERY
+    ),
+    "a death tears nothing": Mutation(
+        "backends/cuda/fence.py", "for word in (TORN, JUDGED, DONE):", "for word in (JUDGED, DONE):", DELIVERY
+    ),
+    "a tear stops at the relay": Mutation(
+        "backends/cuda/lineage.py", "inputs += read.inputs", "pass", DELIVERY
+    ),
+    "a reader does not wait for the relay's verdict": Mutation(
+        "backends/cuda/fence.py",
+        " and table.reached(row, JUDGED, generation)",
+        "",
+        "test_schedules.py::test_a_relays_output_is_not_complete_until_the_relay_has_heard_of_its_input",
+    ),
+    "release before the outcome is known": Mutation(
+        "backends/cuda/memory.py",
+        " and write.outcome() is not Outcome.PENDING",
+        "",
+        "test_schedules.py::test_a_tear_reaches_a_reader_whose_input_block_has_since_been_written_again",
+    ),
+    "ordinal for UUID": Mutation(
+        "backends/cuda/backend.py",
+        "self.device = driver.uuid",
+        "self.device = str(driver.ordinal)",
+        TWO_PROCESSES,
+    ),
+    "no user check": Mutation(
+        "transport/negotiation.py", "publisher.user != subscriber.user", "False", RULES
+    ),
+    "pooled memory carries bytes to another user": Mutation(
+        "transport/peer.py", "channel.user == exchange.user and ", "", TWO_PROCESSES
+    ),
+    "no bounds check on a Buffer": Mutation(
+        "transport/sharing.py",
+        " or not 0 < part.size <= self._blocks[part.block][1].capacity",
+        "",
+        "test_wire.py::test_each_breach_of_the_protocol_is_named",
+    ),
+    "older messages show through padding": Mutation(
+        "msg/_cdr.py",
+        "np.frombuffer(target, np.uint8)[:] = 0",
+        "pass",
+        "test_messages.py::test_cdr_agrees_with_an_independent_encoder_and_reads_back_equal",
+    ),
+}

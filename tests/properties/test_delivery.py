@@ -1,0 +1,413 @@
+"""Leases and delivery between processes that join, stall, hoard, relay, leave and die.
+
+Hypothesis chooses the calls and the schedule. A process stalls by not being chosen.
+"""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, invariant, rule
+
+import rosbuf
+from rosbuf._storage import Outcome
+from rosbuf.buffer import storage_of
+from rosbuf.msg import Header, Image, Time
+from tests.properties.delivery_model import Content, Held, ModelPublisher, ModelSubscription
+from tests.properties.machine import CHOICE, Machine, choose, rarely, run, times_the_profile
+from tests.properties.world import KEEP_ALL, Qos, Traits, World
+
+MOST_PROCESSES = 7
+MOST_MESSAGES = 70  # per publisher: enough to fill a keep-all link
+
+TOPIC = st.sampled_from(["/raw", "/derived"])
+DEPTH = st.sampled_from([5, 1, 2, KEEP_ALL])
+PUBLISHER_QOS = st.builds(Qos, DEPTH, rarely(8).map(lambda lossy: not lossy), rarely(3))
+SUBSCRIPTION = st.fixed_dictionaries(
+    {
+        "qos": st.builds(Qos, DEPTH, st.booleans(), rarely(8)),
+        "accepts": st.sampled_from([("cuda", "shm")] * 4 + [("cuda",), ("shm",), ()]),
+        "complete_only": rarely(),
+        "max_shared_buffers": st.sampled_from([32, 32, 2, 1, 0]),
+    }
+)
+ODDITY = st.sampled_from([{}, {}, {"user": 1001}, {"device": "simulated-1"}])
+BACKEND = st.sampled_from(["cuda", "cuda", "cuda", "shm", "cpu"])
+# Inline; over one frame; and over what a socket takes at once.
+SIZE = st.sampled_from([100] * 6 + [70_000, 300_000])
+STREAM = st.integers(0, 1)
+
+
+class Delivery(Machine):
+    MUST_REACH = (
+        "a message arrived before its write had run",
+        "a relay computed from an unfinished input",
+        "a relay republished an unfinished input",
+        "a death tore a living relay's message",
+        "a message was torn in the user's hands",
+        "a lease was outstanding when its connection was lost",
+        "a Buffer outlived its connection",
+        "a message came again after a failed import",
+        "a hoarder was given a copy",
+        "keep-last dropped a message",
+        "keep-all would have made the publisher wait",
+        "a late joiner got history",
+        "another user got bytes",
+        "a socket was full",
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.world = World()
+        self.traits = Traits()
+        self.publishers = []
+        self.subscriptions = []
+        self.held = []
+        self.reads = []  # queued on streams: where each lands, its source's write, and what it should find
+        self.seeds = 0
+
+    def start(self, **oddity):
+        name = f"node{len(self.world.processes)}"
+        process = self.world.start(name, dataclasses.replace(self.traits, **oddity))
+        process.has_refused_imports = False
+        process.has_read_from = frozenset([process])
+        return process
+
+    def add_publisher(self, process, topic, qos):
+        self.publishers.append(publisher := process.advertise(topic, qos, kind=ModelPublisher))
+        publisher.process = process
+
+    def add_subscription(self, process, topic, options):
+        self.subscriptions.append(subscription := process.subscribe(topic, kind=ModelSubscription, **options))
+        subscription.process = process
+
+    def live_publishers(self):
+        return [each for each in self.publishers if each.process.alive and not each.destroyed]
+
+    def live_subscriptions(self):
+        return [each for each in self.subscriptions if each.process.alive and not each.closed]
+
+    def send(self, publisher, buffer, content):
+        congested = any(link.congested() for link in publisher.links)
+        self.reach("keep-all would have made the publisher wait", congested)
+        assert not congested or publisher.endpoint.depth == KEEP_ALL
+        if not congested:
+            stamp = Time(sec=self.publishers.index(publisher), nanosec=len(publisher.sent))
+            publisher.publish(Image(header=Header(stamp=stamp), data=buffer))
+            publisher.sent.append(content)
+
+    def receive(self, subscription):
+        message = subscription.process.take(subscription)
+        if message is None:
+            return None
+        publisher, index = self.publishers[message.header.stamp.sec], message.header.stamp.nanosec
+        subscription.record(publisher, index, message.data)
+        held = Held(subscription.process, message.data, publisher.sent[index], subscription)
+        held.check()
+
+        remote, as_bytes = publisher.process is not held.process, held.buffer.backend_type == "cpu"
+        eligible = subscription.may_share(publisher, held.content.backend)
+        self.reach("a message arrived before its write had run", remote and held.outcome() is Outcome.PENDING)
+        self.reach("a message came again after a failed import", eligible and as_bytes)
+        self.reach(
+            "a hoarder was given a copy", remote and not (as_bytes or storage_of(held.buffer).received)
+        )
+        self.reach("another user got bytes", publisher.process.traits.user != held.process.traits.user)
+        return held
+
+    @initialize(
+        qos=st.tuples(PUBLISHER_QOS, PUBLISHER_QOS),
+        options=st.tuples(SUBSCRIPTION, SUBSCRIPTION),
+        oddity=ODDITY,
+        without_stream_memory_operations=rarely(8),
+    )
+    def start_camera_relay_and_sink(self, qos, options, oddity, without_stream_memory_operations):
+        self.traits = Traits(stream_memory_operations=not without_stream_memory_operations)
+        sink, relay, camera = self.start(), self.start(), self.start()
+        self.add_publisher(relay, "/derived", qos[0])
+        self.add_publisher(camera, "/raw", qos[1])
+        self.add_subscription(sink, "/derived", options[0])
+        if oddity:
+            self.add_subscription(self.start(**oddity), "/raw", options[0])
+        self.add_subscription(relay, "/raw", options[1])
+        self.world.deliver()
+
+    @rule(where=CHOICE, oddity=st.none() | ODDITY, topic=TOPIC, options=SUBSCRIPTION, met=st.booleans())
+    def subscribe(self, where, oddity, topic, options, met):
+        self.add_subscription(self.old_or_new_process(where, oddity), topic, options)
+        self.deliver_all(met)
+
+    @rule(who=CHOICE, where=CHOICE, oddity=st.none() | ODDITY, options=SUBSCRIPTION)
+    def subscribe_to_history(self, who, where, oddity, options):
+        if publisher := choose([each for each in self.live_publishers() if each.history], who):
+            options = options | {"qos": Qos(options["qos"].depth, reliable=False, transient_local=True)}
+            self.subscribe(where, oddity, publisher.endpoint.topic, options, met=True)
+            self.reach("a late joiner got history", self.subscriptions[-1].queue)
+
+    @rule(where=CHOICE, oddity=st.none() | ODDITY, topic=TOPIC, qos=PUBLISHER_QOS, met=st.booleans())
+    def advertise(self, where, oddity, topic, qos, met):
+        self.add_publisher(self.old_or_new_process(where, oddity), topic, qos)
+        self.deliver_all(met)
+
+    def old_or_new_process(self, where, oddity):
+        if oddity is None or len(self.world.processes) == MOST_PROCESSES:
+            return choose(self.world.living, where)
+        return self.start(**oddity)
+
+    def deliver_all(self, now):
+        if now:
+            self.world.deliver()
+
+    @rule(
+        who=CHOICE,
+        backend=BACKEND,
+        size=SIZE,
+        stream=STREAM,
+        count=st.sampled_from([1, 1, 2, 3, 8]),
+        fail=rarely(12),
+        delivered=st.booleans(),
+    )
+    def publish(self, who, backend, size, stream, count, fail, delivered):
+        if publisher := choose(self.live_publishers(), who):
+            for _ in range(count):
+                self.publish_new(publisher, backend, size, stream, fail)
+            self.deliver_all(delivered)
+
+    @rule(who=CHOICE, backend=BACKEND, stream=STREAM)
+    def flood(self, who, backend, stream):
+        """Nobody reads meanwhile. The first is large, and the rest overflow any window and depth."""
+        publishers = [each for each in self.live_publishers() if each.links]
+        lossless = [each for each in publishers if each.endpoint.depth == KEEP_ALL]
+        if publisher := choose(lossless or publishers, who):
+            self.publish_new(publisher, "cpu", 300_000, stream)
+            for _ in range(50 if lossless else 12):
+                self.publish_new(publisher, backend, 100, stream)
+            self.reach("a socket was full", any(end.channel.backlog for end in self.world.ends))
+
+    def publish_new(self, publisher, backend, size, stream, fail=False):
+        if len(publisher.sent) == MOST_MESSAGES:
+            return
+        self.seeds += 1
+        process = publisher.process
+        content = Content(self.world.content(self.seeds, size), backend, process.has_read_from, fail)
+        self.send(publisher, process.write(backend, self.seeds, size, stream, fail), content)
+
+    @rule(who=CHOICE, count=st.sampled_from([1, 2, 40]), hoard=st.booleans())
+    def take(self, who, count, hoard):
+        if subscription := choose([each for each in self.live_subscriptions() if each.queue], who):
+            for _ in range(count):
+                if (held := self.receive(subscription)) and hoard:
+                    self.held.append(held)
+
+    @rule(which=CHOICE, stream=STREAM, then_drop=st.booleans())
+    def read_on_a_stream(self, which, stream, then_drop):
+        held = choose([each for each in self.held if each.buffer.backend_type == "cuda"], which)
+        if held is None or held.outcome() is Outcome.TORN:
+            return
+        process, found = held.process, np.zeros(len(held.buffer), np.uint8)
+        process.has_read_from |= held.content.authors
+        with rosbuf.from_input_buffer(held.buffer, process.streams[stream]) as reader:
+            process.driver.copy(
+                found.ctypes.data, reader.device_ptr, found.size, process.streams[stream].handle
+            )
+        self.reads.append((process, found, storage_of(held.buffer).closed_write(), held.content))
+        if then_drop:
+            self.held.remove(held)
+
+    @rule(which=CHOICE, who=CHOICE, stream=STREAM, republish=rarely(3), then_drop=st.booleans())
+    def relay(self, which, who, stream, republish, then_drop):
+        if held := choose(self.held, which):
+            self.pass_on(held, who, stream, republish)
+            if then_drop:
+                self.held.remove(held)
+
+    def pass_on(self, held, who, stream, republish):
+        process, buffer = held.process, held.buffer
+        publisher = choose([each for each in self.live_publishers() if each.process is process], who)
+        if publisher is None or len(publisher.sent) == MOST_MESSAGES:
+            return
+        unfinished = storage_of(buffer).received and held.outcome() is Outcome.PENDING
+        if republish or buffer.backend_type != "cuda" or held.outcome() is Outcome.TORN:
+            self.reach("a relay republished an unfinished input", unfinished)
+        else:
+            self.reach("a relay computed from an unfinished input", unfinished)
+            process.has_read_from |= held.content.authors
+            buffer = process.compute(buffer, stream)
+        authors = held.content.authors | process.has_read_from
+        self.send(publisher, buffer, Content(held.content.data, buffer.backend_type, authors))
+
+    @rule(who=CHOICE, stream=STREAM, republish=rarely(3), hoard=st.booleans(), then_dies=st.booleans())
+    def run_the_pipeline_ahead_of_the_gpu(self, who, stream, republish, hoard, then_dies):
+        """What the other rules could do in six lucky steps: one frame goes all the way, unwritten."""
+        camera = choose([each for each in self.live_publishers() if each.endpoint.topic == "/raw"], who)
+        if camera is None:
+            return
+        self.publish_new(camera, "cuda", 100, stream)
+        for topic in ("/raw", "/derived"):
+            self.world.deliver()
+            for subscription in self.live_subscriptions():
+                while subscription.endpoint.topic == topic and (held := self.receive(subscription)):
+                    if topic == "/raw":
+                        self.pass_on(held, who, stream, republish)
+                    if hoard or topic == "/derived":
+                        self.held.append(held)
+        if then_dies:
+            self.kill(camera.process)
+
+    @rule(which=CHOICE, everything=st.booleans())
+    def drop(self, which, everything):
+        if held := choose(self.held, which):
+            self.held = [
+                each
+                for each in self.held
+                if (each.process is not held.process if everything else each is not held)
+            ]
+
+    @rule(which=CHOICE, frames=st.sampled_from([1, 1, 3, 50]))
+    def serve_a_socket(self, which, frames):
+        if end := choose(
+            [each for each in self.world.ends if each.has_input() or each.channel.backlog], which
+        ):
+            self.world.serve(end, frames)
+
+    @rule(who=CHOICE, which=CHOICE, operations=st.sampled_from([1, 2, 200]))
+    def run_a_stream(self, who, which, operations):
+        if process := choose([each for each in self.world.living if each.driver.busy_streams()], who):
+            stream = choose(process.driver.busy_streams(), which)
+            all(process.driver.step(stream) for _ in range(operations))
+
+    @rule(delivered=st.booleans())
+    def run_chores(self, delivered):
+        self.world.run_chores()
+        self.deliver_all(delivered)
+
+    @rule(stalled=CHOICE, reuse=BACKEND)
+    def let_all_but_one_catch_up(self, stalled, reuse):
+        """Afterwards each overwrites its free blocks, which shows up any that came back too soon."""
+        awake = [each for index, each in enumerate(self.world.living) if index != stalled]
+        while self.world.deliver(awake) + sum(each.run_streams() for each in awake) + self.world.run_chores():
+            pass
+        for process in awake:
+            scribbles = [process.write(reuse, seed=0, stream=index % 2) for index in range(4)]
+            process.driver.run_all()
+            del scribbles
+
+    @rule(who=CHOICE, fail=st.booleans())
+    def make_imports_fail(self, who, fail):
+        process = choose(self.world.living, who)
+        process.imports_fail = fail
+        process.has_refused_imports |= fail
+
+    @rule(who=CHOICE, how=st.sampled_from(["unsubscribe", "unadvertise", "hang up", "hang up", "die"]))
+    def leave(self, who, how):
+        if how == "die":
+            self.kill(choose(self.world.living, who))
+        elif how == "hang up":
+            # Prefer a connection over which something is held.
+            pairs = {(each.process, author) for each in self.held for author in each.content.authors}
+            ends = [end for end in self.world.ends if end.other is not end.process]
+            if end := choose([each for each in ends if (each.process, each.other) in pairs] or ends, who):
+                self.note_lost_leases(end.process, [end.other])
+                self.world.hang_up(end)
+        elif how == "unsubscribe":
+            if subscription := choose(self.live_subscriptions(), who):
+                subscription.exchange.remove(subscription)
+        elif publisher := choose(self.live_publishers(), who):
+            publisher.destroyed = True
+            publisher.exchange.remove(publisher)
+
+    def kill(self, process):
+        if len(self.world.living) > 2:
+            self.note_lost_leases(process, self.world.living)
+            self.held = [each for each in self.held if each.process is not process]
+            self.world.kill(process)
+
+    def note_lost_leases(self, borrower, lenders):
+        for end in self.world.ends:
+            peer = end.process.exchange.peers.get(end.channel)
+            if peer and end.other is borrower and end.process in lenders:
+                self.reach(
+                    "a lease was outstanding when its connection was lost", list(peer.lender.held_blocks())
+                )
+
+    @invariant()
+    def what_is_held_is_right_or_flagged(self):
+        for held in self.held:
+            held.check()
+
+    @invariant()
+    def nobody_pins_more_than_their_share(self):
+        for subscription in self.live_subscriptions():
+            pinned = [
+                each
+                for each in self.held
+                if each.subscription is subscription and storage_of(each.buffer).received
+            ]
+            assert len(pinned) <= subscription.options.max_shared_buffers
+            assert len(subscription.queue) <= (subscription.endpoint.depth or len(subscription.queue))
+        for publisher in self.live_publishers():
+            for link in publisher.links:
+                assert len(link.flow.waiting) <= (publisher.endpoint.depth or MOST_MESSAGES)
+
+    @invariant()
+    def no_honest_peer_is_thrown_out(self):
+        assert [line for line in self.world.records.lines if "dropped the connection" in line] == []
+
+    def teardown(self):
+        with self.world:
+            self.finish()
+            self.check_nothing_hangs_or_is_wrong()
+            self.check_every_loss_is_counted()
+            self.check_everything_is_freed()
+
+    def finish(self):
+        self.world.settle()
+        while waiting := [each for each in self.live_subscriptions() if each.queue]:
+            for subscription in waiting:
+                if held := self.receive(subscription):
+                    self.held.append(held)
+            self.world.settle()
+
+    def check_nothing_hangs_or_is_wrong(self):
+        assert [each for each in self.world.living if each.driver.busy_streams()] == []
+        for held in self.held:
+            assert held.outcome() is not Outcome.PENDING
+            held.check()
+            self.reach("a message was torn in the user's hands", held.outcome() is Outcome.TORN)
+            cut_off = any(not self.world.connected(held.process, each) for each in held.content.authors)
+            self.reach("a Buffer outlived its connection", cut_off and storage_of(held.buffer).received)
+        for process, found, write, content in self.reads:
+            if process.alive and write.outcome() is Outcome.TORN:
+                content.check_may_be_torn()
+            elif process.alive:
+                assert np.array_equal(found, content.data), "a stream read wrong bytes, and no flag"
+        self.no_honest_peer_is_thrown_out()
+
+    def check_every_loss_is_counted(self):
+        for publisher in self.live_publishers():
+            for subscription in self.live_subscriptions():
+                if self.world.connected(publisher.process, subscription.process):
+                    report = subscription.check_accounts(publisher, self.publishers)
+                    relayed = report and report.torn and not any(each.failed for each in publisher.sent)
+                    self.reach("keep-last dropped a message", report and report.dropped)
+                    self.reach("a death tore a living relay's message", relayed)
+
+    def check_everything_is_freed(self):
+        """With every node still connected, and without the help of the garbage collector."""
+        self.held.clear()
+        for publisher in self.live_publishers():
+            publisher.history.clear()
+        self.world.settle()
+        assert {each: each.busy_blocks() for each in self.world.living} == dict.fromkeys(self.world.living, 0)
+        assert [each.borrowed for each in self.live_subscriptions() if each.borrowed] == []
+        for process in self.world.living:
+            for backend in process.backends.started.values():
+                backend.pool.trim()
+        self.world.settle()
+        assert [each for each in self.world.living if each.driver._mapped] == []
+
+
+@pytest.mark.timeout(600)
+def test_delivery_keeps_its_guarantees_under_any_schedule():
+    run(Delivery, budget=times_the_profile(4))

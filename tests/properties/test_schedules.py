@@ -1,0 +1,128 @@
+"""Schedules too long for Hypothesis to find often, written out step by step."""
+
+import numpy as np
+import pytest
+
+import rosbuf
+from rosbuf._storage import Outcome
+from rosbuf.buffer import storage_of
+from tests.properties.world import KEEP_ALL, Qos, World
+from tests.support import image, is_intact, number
+
+
+@pytest.fixture
+def world():
+    with World() as world:
+        yield world
+
+
+class Hop:
+    def __init__(self, source, sink, qos=None, **options):
+        self.source, self.sink = source, sink
+        topic = f"/{source}/{sink}"
+        self.sender, self.receiver = source.advertise(topic, qos), sink.subscribe(topic, qos, **options)
+        source.world.deliver()
+
+    def carry(self, buffer):
+        """The Buffer as it arrives, with no stream having run."""
+        self.sender.publish(image(0, buffer))
+        self.source.world.deliver()
+        return self.sink.take(self.receiver).data
+
+
+def test_a_tear_reaches_a_reader_whose_input_block_has_since_been_written_again(world):
+    camera, relay, sink = map(world.start, ("camera", "relay", "sink"))
+    first, second = Hop(camera, relay), Hop(relay, sink)
+    relayed = second.carry(relay.compute(first.carry(camera.write("cuda", 1))))
+    write, block = storage_of(relayed).closed_write(), storage_of(relayed).block
+    found = np.zeros(100, np.uint8)
+    with rosbuf.from_input_buffer(relayed, sink.streams[0]) as reader:
+        sink.driver.copy(found.ctypes.data, reader.device_ptr, found.size, sink.streams[0].handle)
+    del relayed, reader
+
+    world.kill(camera)
+    world.settle()
+    assert relay.busy_blocks() == 0
+    relay.write("cuda", 2, fail=True)  # a second tear in the same block replaces the record of the first
+    world.settle()
+    assert block.table.words[4 * block.row] == 2
+    assert write.outcome() is Outcome.TORN
+    assert second.receiver.reports()[0].torn == 1
+
+
+def test_a_relays_output_is_not_complete_until_the_relay_has_heard_of_its_input(world):
+    camera, relay, sink = map(world.start, ("camera", "relay", "sink"))
+    first, second = Hop(camera, relay), Hop(relay, sink)
+    relayed = second.carry(relay.compute(first.carry(camera.write("cuda", 1))))
+    world.kill(camera)
+    relay.driver.run_all()  # its stream is released and finishes, but its host has not looked yet
+    assert storage_of(relayed).closed_write().outcome() is Outcome.PENDING
+    world.settle()
+    with pytest.raises(rosbuf.TornBufferError):
+        relayed.to_bytes()
+
+
+def test_a_relay_recovers_after_a_torn_input(world):
+    doomed, healthy, relay = map(world.start, ("doomed", "healthy", "relay"))
+    spoilt = relay.compute(Hop(doomed, relay).carry(doomed.write("cuda", 1)))
+    world.kill(doomed)
+    world.settle()
+    sound = relay.compute(Hop(healthy, relay).carry(healthy.write("cuda", 2)))
+    world.settle()
+    assert is_intact(image(2, sound))
+    with pytest.raises(rosbuf.TornBufferError):
+        spoilt.wait()
+
+
+def test_a_tear_crosses_from_the_reading_stream_to_a_write_open_beside_it(world):
+    camera, relay = map(world.start, ("camera", "relay"))
+    unfinished, result = Hop(camera, relay).carry(camera.write("cuda", 1)), relay.allocate("cuda", 100)
+    with (
+        rosbuf.from_input_buffer(unfinished, relay.streams[0]),
+        rosbuf.from_output_buffer(result, relay.streams[1]),
+    ):
+        pass
+    world.kill(camera)
+    world.settle()
+    with pytest.raises(rosbuf.TornBufferError):
+        result.wait()
+
+
+def test_a_write_that_finished_before_its_writer_died_is_not_torn(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    received = Hop(camera, sink).carry(camera.write("cuda", 1))
+    camera.driver.run_all()
+    world.kill(camera)
+    assert is_intact(image(1, received))
+
+
+def test_generations_wrap_around(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop = Hop(camera, sink)
+    for word in range(3):  # the row that its first block will get, as after four billion writes
+        camera.cuda.table.words[4 * camera.cuda.table.free_rows[0] + word] = 2**32 - 3
+    generations = []
+    for seed in range(5):
+        written = camera.write("cuda", seed)
+        generations.append(storage_of(written).generation)
+        result = sink.compute(hop.carry(written))
+        del written
+        sink.driver.run_all()
+        assert sink.driver.busy_streams()
+        world.settle()
+        assert is_intact(image(seed, result))
+    assert generations == [2**32 - 2, 2**32 - 1, 1, 2, 3]
+
+
+@pytest.mark.parametrize("backend", ["cuda", "shm"])
+def test_a_message_asked_for_again_keeps_its_place(world, backend):
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop = Hop(camera, sink, Qos(KEEP_ALL))
+    sink.imports_fail = True
+    for seed, kind in enumerate([backend, "cpu", backend, "cpu"]):
+        hop.sender.publish(image(seed, camera.write(kind, seed, 70_000 if seed == 3 else 100)))
+    world.settle()
+    messages = list(iter(lambda: sink.take(hop.receiver), None))
+    assert [number(each) for each in messages] == [0, 1, 2, 3]
+    assert all(map(is_intact, messages))
+    assert hop.sender.links[0].report().delivered == 4

@@ -1,0 +1,272 @@
+"""Several simulated processes inside this one, in which nothing happens until the test says so.
+
+Each has the real transport and the real CUDA backend, on a simulated driver of its own, and they
+are joined by real sockets. The test decides which frame is read, which stream runs, when the
+background chores are done and who dies.
+"""
+
+import contextlib
+import functools
+import logging
+import select
+import socket
+from dataclasses import dataclass
+
+import numpy as np
+
+import rosbuf
+from rosbuf import _housekeeping
+from rosbuf.backends.cuda.backend import CudaBackend
+from rosbuf.backends.cuda.fence import DONE, JUDGED, PROMISED
+from rosbuf.backends.registry import Registry
+from rosbuf.backends.shm import ShmBackend
+from rosbuf.buffer import wrap
+from rosbuf.msg import Image, _types
+from rosbuf.subscription import offer_for
+from rosbuf.testing import SimulatedDriver
+from rosbuf.transport.channel import Channel
+from rosbuf.transport.endpoints import Endpoint, NodeIdentity
+from rosbuf.transport.exchange import Exchange
+from rosbuf.transport.receiver import Options, Receiver
+from rosbuf.transport.sender import Sender
+from tests.support import pattern, queue_copy, until
+
+KEEP_ALL = 0
+
+
+@dataclass(frozen=True)
+class Qos:
+    depth: int = 10
+    reliable: bool = True
+    transient_local: bool = False
+
+
+@dataclass(frozen=True)
+class Traits:
+    user: int = 1000
+    host: str = "this-host"
+    rmw: str = "local"
+    device: str = "simulated-0"
+    can_export: bool = True
+    stream_memory_operations: bool = True
+
+
+class Process:
+    def __init__(self, world, name, traits):
+        self.world, self.name, self.traits = world, name, traits
+        self.alive = True
+        self.imports_fail = False
+        self.imports = 0
+        self.driver = SimulatedDriver(
+            automatic=False,
+            uuid=traits.device,
+            can_export=traits.can_export,
+            stream_memory_operations=traits.stream_memory_operations,
+        )
+        self.cuda = CudaBackend(self.driver)
+        self.backends = Registry()
+        for backend in (self.cuda, ShmBackend()):
+            backend.import_block = functools.partial(self._import, backend.import_block)
+            self.backends.started[backend.name] = backend
+        self.streams = [self.cuda.streams.create_stream() for _ in range(2)]
+        identity = NodeIdentity(name, f"/{name}", traits.host, f"process of {name}", traits.rmw)
+        self.exchange = Exchange(identity, self.backends, world.log)
+        self.exchange.user = traits.user
+
+    def __repr__(self):
+        return self.name
+
+    def _import(self, import_block, *arguments):
+        if self.imports_fail:
+            raise OSError("out of address space")
+        self.imports += 1
+        return import_block(*arguments)
+
+    def _endpoint(self, publishes, topic, qos, offers, message_type):
+        name = message_type.__msgtype__
+        typed = name, _types.type_hash(name)
+        policies = qos.reliable, qos.transient_local, qos.depth
+        return Endpoint(self.exchange.new_id(), publishes, topic, *typed, *policies, offers)
+
+    def advertise(self, topic, qos=None, message_type=Image, kind=Sender):
+        sender = kind(self.exchange, self._endpoint(True, topic, qos or Qos(), {}, message_type))
+        self.exchange.add(sender)
+        return sender
+
+    def subscribe(
+        self, topic, qos=None, accepts=("cuda", "shm"), message_type=Image, kind=Receiver, **options
+    ):
+        offers = {name: offer_for(name, self.backends) for name in accepts}
+        endpoint = self._endpoint(False, topic, qos or Qos(), offers, message_type)
+        receiver = kind(self.exchange, endpoint, message_type, Options(**options))
+        self.exchange.add(receiver)
+        return receiver
+
+    def take(self, receiver):
+        with self.exchange.lock:
+            return receiver.take()
+
+    def allocate(self, backend, size):
+        if backend == "cpu":
+            return rosbuf.allocate_buffer(size, "cpu")
+        return wrap(self.backends.get(backend).allocate(size))
+
+    def write(self, backend, seed, size=100, stream=0, fail=False):
+        """A Buffer of `pattern(seed, size)`. On CUDA its write is only queued."""
+        buffer, content = self.allocate(backend, size), self.world.content(seed, size)
+        on = self.streams[stream] if backend == "cuda" else None
+        with contextlib.suppress(InterruptedError), rosbuf.from_output_buffer(buffer, on) as target:
+            if fail:
+                raise InterruptedError
+            if on is None:
+                target.array()[...] = content
+            else:
+                self.driver.copy(target.device_ptr, content.ctypes.data, size, on.handle)
+        return buffer
+
+    def compute(self, source, stream=0):
+        """A Buffer that a stream will fill from `source`, whose own write may not have run."""
+        result, on = self.allocate("cuda", len(source)), self.streams[stream]
+        with rosbuf.from_input_buffer(source, on) as reader, rosbuf.from_output_buffer(result, on) as writer:
+            queue_copy(writer, reader, len(source), on)
+        return result
+
+    def run_streams(self):
+        return sum(self.driver.step(stream) for stream in self.driver.busy_streams())
+
+    def busy_blocks(self):
+        return sum(backend.pool.busy_blocks for backend in self.backends.started.values())
+
+    def has_unfinished_writes(self):
+        rows = np.asarray(self.cuda.table.words).reshape(-1, 4)
+        return bool(((rows[:, DONE] != rows[:, PROMISED]) | (rows[:, JUDGED] != rows[:, PROMISED])).any())
+
+
+class End:
+    """One process's end of a connection."""
+
+    def __init__(self, process, connection, user, dialled):
+        self.process = process
+        self.channel = Channel(connection)
+        self.channel.user = user
+        self.other = None  # the process at the far end
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        process.exchange.connect(self.channel, dialled)
+
+    def has_input(self):
+        return bool(self._poller.poll(0))
+
+
+class _Records(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.lines = []
+        self.crashes = []
+
+    def emit(self, record):
+        self.lines.append(record.getMessage())
+        if record.exc_info:
+            self.crashes.append(self.format(record))
+
+
+class World:
+    def __init__(self):
+        self.processes = []
+        self.ends = []
+        self.content = functools.cache(pattern)  # queued copies read these, so they must stay
+        self.records = _Records()
+        self.log = logging.Logger("world")
+        self._unnoticed_deaths = []
+        self._cleanup = contextlib.ExitStack()
+        self.run_chores = self._cleanup.enter_context(_housekeeping.taken_over())
+        self.run_chores()  # those of earlier tests
+        for log in (self.log, logging.getLogger("rosbuf")):
+            log.addHandler(self.records)
+            self._cleanup.callback(log.removeHandler, self.records)
+
+    @property
+    def living(self):
+        return [each for each in self.processes if each.alive]
+
+    def start(self, name, traits=None):
+        """A new process, which dials every other and itself, as a node does."""
+        self.processes.append(process := Process(self, name, traits or Traits()))
+        for other in self.living:
+            near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            self.attach(process, near, other.traits.user, dialled=other.name).other = other
+            self.attach(other, far, process.traits.user).other = process
+        return process
+
+    def attach(self, process, connection, user, dialled=None):
+        self.ends.append(end := End(process, connection, user, dialled))
+        return end
+
+    def connected(self, one, other):
+        pairs = {(end.process, end.other) for end in self.ends}
+        return {(one, other), (other, one)} <= pairs
+
+    def hang_up(self, end):
+        self.ends.remove(end)
+        with end.process.exchange.lock:
+            end.process.exchange.disconnect(end.channel)
+        end.channel.close()
+
+    def kill(self, process):
+        """As SIGKILL does: its descriptors close, and its streams never run again."""
+        process.alive = False
+        for end in [each for each in self.ends if each.process is process]:
+            self.ends.remove(end)
+            end.channel.close()
+        process.cuda.table.alive.close()
+        self._unnoticed_deaths.append(process)
+        self._await_death_watches()
+
+    def _await_death_watches(self):
+        """They are the only threads that act by themselves, so waiting for them keeps a run repeatable."""
+        for dead in list(self._unnoticed_deaths):
+            if any(dead.cuda.table.token in each.cuda._peer_tables for each in self.living):
+                until(lambda dead=dead: not dead.has_unfinished_writes())
+                self._unnoticed_deaths.remove(dead)
+
+    def serve(self, end, frames=1):
+        """Let one end send what its socket would not take, and read up to `frames`."""
+        with end.process.exchange.lock:
+            end.channel.flush()
+            still_open = end.process.exchange.read(end.channel, frames)
+        if not still_open:
+            self.hang_up(end)
+        self._await_death_watches()
+
+    def deliver(self, to=None):
+        """Pass frames until none is in flight, to the processes in `to` or to all. No stream runs."""
+        turns = 0
+        while True:
+            ends = [end for end in self.ends if to is None or end.process in to]
+            for end in ends:
+                end.channel.flush()
+            if not (ready := [end for end in ends if end.has_input()]):
+                return turns
+            for end in ready:
+                self.serve(end, 8)
+            turns += 1
+
+    def settle(self):
+        """Let everything happen that can."""
+        while self.deliver() + sum(each.run_streams() for each in self.living) + self.run_chores():
+            pass
+
+    def close(self):
+        with self._cleanup:
+            for end in list(self.ends):
+                self.hang_up(end)
+            # The dead run too, so that no chore is left waiting for them.
+            while sum(each.run_streams() for each in self.processes) + self.run_chores():
+                pass
+        assert not self.records.crashes, self.records.crashes[0]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
