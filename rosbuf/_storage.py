@@ -1,6 +1,7 @@
 """The bytes behind a Buffer, and the rule that they have one writer, once."""
 
 import enum
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -59,7 +60,8 @@ class Storage(ABC):
         self.write = COMPLETE_WRITE if size == 0 else write
         self.open_writer: FinishWrite | None = None
         self.creator = _process.identity
-        self._write_permits = [True]  # popped, so that of two racing threads only one gets it
+        self._had_writer = False
+        self._writer_lock = threading.Lock()  # one thread may publish while another closes the handle
 
     @property
     def size(self) -> int:
@@ -91,37 +93,45 @@ class Storage(ABC):
             raise BufferUsageError("a received Buffer is read-only; write to a new one from allocate_buffer")
         if self.open_writer is not None:
             raise BufferUsageError("this Buffer's write handle is already in use; a Buffer has one writer")
-        if not self._write_permits:
+        if self._had_writer:
             raise BufferUsageError(
                 "this Buffer's write is finalized, and a Buffer is written once; allocate a new one"
             )
 
     def begin_write(self, finish: FinishWrite) -> None:
-        self.check_writable()
-        try:
-            self._write_permits.pop()
-        except IndexError:
-            raise BufferUsageError("another thread has just taken this Buffer's write handle") from None
-        self.write, self.open_writer = None, finish
+        with self._writer_lock:
+            self.check_writable()
+            self._had_writer = True
+            self.write, self.open_writer = None, finish
 
     def end_write(self, *, failed: bool = False) -> None:
         """Close the open writer, if there is one."""
-        finish = self.open_writer
-        if finish is not None:
-            try:
-                self.write = finish(self, failed)
-            except BaseException:
-                self.write = TORN_WRITE
-                raise
-            finally:
-                self.open_writer = None
+        if self.open_writer is None:
+            return
+        _process.check_not_inherited(self.creator, "Buffer")
+        with self._writer_lock:
+            if (finish := self.open_writer) is not None:
+                try:
+                    self.write = finish(self, failed)
+                except BaseException:
+                    self.write = TORN_WRITE
+                    raise
+                finally:
+                    self.open_writer = None
+
+    def write_by_upload(self, data: HostBytes) -> None:
+        """Make `data` this storage's one write. Only for storage without a host view."""
+        self.begin_write(lambda storage, failed: storage.close_host_write(failed))
+        self.upload(data)
+        self.end_write()
 
     def closed_write(self) -> Write:
         """The write that a reader must follow."""
         _process.check_not_inherited(self.creator, "Buffer")
+        writing = self.open_writer is not None  # read first: another thread may be closing it
         if self.write is not None:
             return self.write
-        if self.open_writer is not None:
+        if writing:
             raise BufferUsageError("this Buffer is still being written; close its write handle first")
         raise BufferUsageError("this Buffer was never written; fill it through from_output_buffer first")
 

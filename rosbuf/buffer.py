@@ -92,7 +92,9 @@ class _OpaqueBuffer(Buffer):
     """Off the CPU backend, everything that an `array('B')` would answer says which handle to take."""
 
     __iter__ = __bytes__ = __array__ = __buffer__ = __delitem__ = Buffer._refuse_host_access
-    append = extend = frombytes = tobytes = tolist = Buffer._refuse_host_access
+    append = clear = extend = insert = pop = remove = reverse = Buffer._refuse_host_access
+    buffer_info = count = index = Buffer._refuse_host_access
+    frombytes = fromfile = fromlist = tobytes = tofile = tolist = Buffer._refuse_host_access
 
 
 class CpuStorage(Storage):
