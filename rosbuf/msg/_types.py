@@ -3,15 +3,22 @@
 import keyword
 import threading
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 from rosbags.interfaces import Nodetype
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from rosbuf.msg._message import Field, Message
+from rosbuf.msg._tensor import TensorMessage
+
+_TENSOR = "tensor_msgs/msg/ExperimentalTensor"
 
 definitions = get_typestore(Stores.ROS2_LYRICAL)
+definitions.register(
+    get_types_from_msg(Path(__file__).with_name("ExperimentalTensor.msg").read_text(), _TENSOR)
+)
 # The same types, but making our classes, and with `byte` unsigned as it is in ROS 2.
 codec = Typestore()
 # rosbags' built-in definitions leave defaults out.
@@ -53,7 +60,8 @@ def _build(name: str) -> type[Message]:
         "_has_buffers": any(f.is_buffer for f in fields) or any(each._has_buffers for each in nested),
         "_has_arrays": any(f.container for f in fields) or any(each._has_arrays for each in nested),
     }
-    built: type[Message] = type(name.rpartition("/")[2], (Message,), namespace)
+    base = TensorMessage if name == _TENSOR else Message
+    built: type[Message] = type(name.rpartition("/")[2], (base,), namespace)
 
     def from_values(*values: Any) -> Message:
         message = object.__new__(built)
