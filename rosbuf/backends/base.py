@@ -15,7 +15,10 @@ _block_ids = itertools.count(1)
 
 
 class Block(ABC):
-    """`capacity` bytes at `address`, which serve one Buffer after another."""
+    """`capacity` bytes at `address`, which serve one Buffer after another.
+
+    A backend's author writes `export` and `unmap`. The other members are rosbuf's own.
+    """
 
     def __init__(self, address: int, capacity: int) -> None:
         self.address = address
@@ -27,7 +30,10 @@ class Block(ABC):
 
     @abstractmethod
     def export(self) -> tuple[bytes, list[Descriptor]]:
-        """What `Backend.import_block` needs in another process. The caller closes the descriptors."""
+        """What `Backend.import_block` needs in another process: metadata, and at least one descriptor.
+
+        The caller closes the descriptors.
+        """
 
     @abstractmethod
     def unmap(self) -> None:
@@ -93,6 +99,7 @@ class Backend(ABC):
     """Where bytes live. Register a subclass under the entry-point group `rosbuf.backends`.
 
     Its constructor takes no arguments, and raises BackendError where the backend cannot be used.
+    Its author sets `name` and writes the two abstract methods; the members after those are rosbuf's own.
     """
 
     name: str

@@ -8,7 +8,7 @@ from functools import cached_property
 from rosbuf.backends.base import Backend
 from rosbuf.backends.cuda.backend import CudaBackend
 from rosbuf.backends.shm import ShmBackend
-from rosbuf.errors import BackendError, ConfigurationError
+from rosbuf.errors import BackendError, ConfigurationError, RosbufError
 
 _BUILT_IN: dict[str, Callable[[], Backend]] = {"shm": ShmBackend, "cuda": CudaBackend}
 
@@ -44,12 +44,14 @@ class Registry:
             if name not in self.started and name not in self._failures:
                 try:
                     backend = (_BUILT_IN.get(name) or self._factories[name])()
+                    if backend.name != name:
+                        raise BackendError(f"its `name` is {backend.name!r}; make it that of its entry point")
                     backend.pool  # noqa: B018  made under the lock, so that there is only one
                     self.started[name] = backend
                 except ConfigurationError:
                     raise
                 except Exception as error:  # a plug-in may fail in any way, and the others must go on
-                    self._failures[name] = str(error)
+                    self._failures[name] = str(error) if isinstance(error, RosbufError) else repr(error)
             if name not in self.started:
                 raise BackendError(f"the {name} backend cannot be used: {self._failures[name]}")
             return self.started[name]

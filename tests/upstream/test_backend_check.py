@@ -1,0 +1,105 @@
+"""The contract for backends, and a third-party backend found through its entry point."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import rosbuf
+from rosbuf.backends import registry
+from rosbuf.backends.cuda.backend import CudaBackend
+from rosbuf.backends.shm import ShmBackend
+from rosbuf.testing import check_backend
+from tests.support import Setup, collect, is_intact, until
+from tests.upstream import backends
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "file_backend"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Leaves what pip would for these entry points, for this process and its children."""
+
+    def write(entry_points):
+        folder = tmp_path / "plugin-0.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 0\n")
+        sections = configparser.ConfigParser()
+        sections["rosbuf.backends"] = entry_points
+        with (folder / "entry_points.txt").open("w") as file:
+            sections.write(file)
+        for path in (tmp_path, EXAMPLE):
+            monkeypatch.syspath_prepend(path)
+            monkeypatch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
+        monkeypatch.setattr(registry, "current", registry.Registry())
+
+    return write
+
+
+@pytest.fixture
+def example(install):
+    declared = r'entry-points\."rosbuf\.backends"\]\n(\w+) = "(.*)"'
+    install(dict(re.findall(declared, (EXAMPLE / "pyproject.toml").read_text())))
+
+
+@pytest.mark.parametrize(
+    "factory", [ShmBackend, backends.simulated, pytest.param(CudaBackend, marks=pytest.mark.gpu)]
+)
+def test_the_built_in_backends_keep_the_contract(factory):
+    assert check_backend(factory) is None
+
+
+def test_the_example_keeps_the_contract(example):
+    assert check_backend(type(registry.current.get("file"))) is None
+
+
+@pytest.mark.parametrize(
+    ("factory", "rule", "detail"),
+    [
+        (backends.CalledCpu, "usable backend", "other than 'cpu'"),
+        (backends.IgnoresCapacity, "capacity asked for", "made one of"),
+        (backends.SharesOneFile, "its own bytes", "changed"),
+        (backends.ExportsItsOwnDescriptor, "new descriptors", "duplicate"),
+        (backends.CannotImport, "without a copy", "no such heap"),
+        (backends.ImportsNothing, "without a copy", "Segmentation fault"),
+        (backends.ImportsWritable, "read only", "rw-s"),
+        (backends.ImportsASnapshot, "later writes", "other bytes"),
+        (backends.NeverUnmaps, "gives back", "mappings from import_block"),
+        (backends.WipesOnUnmap, "outlives its maker", "unmapped"),
+    ],
+)
+def test_a_faulty_backend_is_told_which_rule_it_breaks(factory, rule, detail):
+    with pytest.raises(
+        AssertionError, match=f"(?s){factory.__name__} breaks the rule [^\n]*{rule}.*{detail}"
+    ):
+        check_backend(factory)
+
+
+def test_a_factory_that_cannot_be_imported_is_refused():
+    with pytest.raises(rosbuf.ConfigurationError, match="top level of a module"):
+        check_backend(lambda: ShmBackend())
+
+
+def test_the_example_carries_a_message_between_processes(example, nodes, spawn):
+    node = nodes()
+    subscription, messages = collect(node, acceptable_buffer_backends="file")
+    camera = spawn(Setup("file"))
+    camera.advertise()
+    camera.publish([1], 100_000)
+    until(lambda: messages, node)
+    assert is_intact(messages[0])
+    assert (messages[0].data.backend_type, subscription.links()[0].reason) == ("file", None)
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [("absent_module:Backend", "absent_module"), ("tests.upstream.backends:Plain", "`name` is 'plain'")],
+)
+def test_a_broken_plug_in_says_why_and_stops_no_other_backend(install, nodes, target, cause):
+    install({"broken": target})
+    with pytest.raises(rosbuf.BackendError, match=cause):
+        rosbuf.allocate_buffer(1, "broken")
+    collect(nodes())
+    assert rosbuf.allocate_buffer(1, "shm").backend_type == "shm"
