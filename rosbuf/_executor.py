@@ -1,6 +1,7 @@
 """Chooses which of a node's callbacks runs next."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,7 @@ class Executor:
             self._exchange.arrived.notify_all()
 
     def run_one(self, timeout_sec: float | None) -> None:
+        self._exchange.spinners.add(threading.current_thread())
         forever = timeout_sec is None or timeout_sec < 0
         work = self._wait_for_work(math.inf if forever else time.monotonic() + (timeout_sec or 0))
         if work is not None:

@@ -8,7 +8,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 from rosbuf.errors import ClosedError
@@ -19,9 +19,19 @@ class _Closable(Protocol):
 
 
 ClosableT = TypeVar("ClosableT", bound=_Closable)
+T = TypeVar("T")
+
+
+class LiveSet(weakref.WeakSet[T]):
+    """A WeakSet that one thread may go through while another adds to it."""
+
+    def __iter__(self) -> Iterator[T]:
+        references = self.data.copy()  # type: ignore[attr-defined]
+        return (item for reference in references if (item := reference()) is not None)
+
 
 identity = os.urandom(16).hex()
-_closed_by_children: "weakref.WeakSet[_Closable]" = weakref.WeakSet()
+_closed_by_children: LiveSet[_Closable] = LiveSet()
 
 
 def close_on_fork(resource: ClosableT) -> ClosableT:
@@ -70,7 +80,7 @@ class BackgroundThread(threading.Thread):
 def _leave_parent() -> None:
     global identity
     identity = os.urandom(16).hex()
-    for resource in list(_closed_by_children):
+    for resource in _closed_by_children:
         with contextlib.suppress(OSError):
             resource.close()
 

@@ -177,6 +177,7 @@ class Node:
         self.__check_own()
         while not self.__executor.stopped:
             self.__executor.run_one(None)
+            self.__check_own()  # a callback may have forked
 
     def spin_once(self, timeout_sec: float | None = None) -> None:
         """Run at most one callback, waiting up to `timeout_sec` for it."""

@@ -23,6 +23,7 @@ class Publisher:
         """Send a snapshot of `message`, closing any open write handle on its Buffers.
 
         It waits for neither the GPU nor a subscriber, except under reliable keep-all QoS.
+        There it raises ConfigurationError if only this thread's own spinning could end the wait.
         """
         if not self._alive():
             raise ClosedError(f"the publisher on {self.topic_name} was destroyed; create a new one")

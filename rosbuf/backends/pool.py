@@ -5,12 +5,12 @@ import gc
 import os
 import re
 import threading
-import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from rosbuf import _housekeeping
+from rosbuf._process import LiveSet
 from rosbuf.errors import BackendError, ConfigurationError, PoolExhaustedError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Holder(Protocol):
         """Blocks kept on someone's behalf, each with that someone's name."""
 
 
-holders: "weakref.WeakSet[Holder]" = weakref.WeakSet()
+holders: LiveSet[Holder] = LiveSet()
 
 
 def configured_limit(total_memory: int) -> int:
@@ -125,13 +125,12 @@ class Pool:
                 "Drop messages sooner, lower QoS depths or raise ROSBUF_POOL_LIMIT"
             )
         # Idle blocks of other sizes may take about as much again as was ever needed at once.
-        self._peak_bytes = max(self._peak_bytes, needed)
-        self._peak_blocks = max(self._peak_blocks, len(self._busy) + 1)
-        spare_bytes = min(max(self._peak_bytes, _SPARE_BYTES), self.limit - needed)
-        while _bytes_in(self._idle) > spare_bytes or len(self._idle) > self._peak_blocks + _SPARE_BLOCKS:
+        peak_bytes, peak_blocks = max(self._peak_bytes, needed), max(self._peak_blocks, len(self._busy) + 1)
+        spare_bytes = min(max(peak_bytes, _SPARE_BYTES), self.limit - needed)
+        while _bytes_in(self._idle) > spare_bytes or len(self._idle) > peak_blocks + _SPARE_BLOCKS:
             self._idle.pop(0).free()
         try:
-            return self._create(capacity)
+            block = self._create(capacity)
         except (OSError, BackendError) as error:
             out_of_descriptors = getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
             cure = "Raise `ulimit -n`" if out_of_descriptors else "Free memory"
@@ -139,11 +138,13 @@ class Pool:
                 f"cannot make a {capacity / MIB:.1f} MiB {self._name} block: {error}; {self._who_holds()}. "
                 f"{cure} or hold fewer Buffers"
             ) from error
+        self._peak_bytes, self._peak_blocks = peak_bytes, peak_blocks  # a refused request sets no record
+        return block
 
     def _who_holds(self) -> str:
         named = {
             (name, block.id)
-            for holder in list(holders)
+            for holder in holders
             for name, block in holder.held_blocks()
             if block.id in self._busy
         }

@@ -4,6 +4,7 @@ import array
 import errno
 import socket
 import struct
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from rosbuf.transport import wire
 _CREDENTIALS = struct.Struct("iII")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
 _PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
+_IN_FLIGHT_PATIENCE_SEC = 1.0
 
 
 class Received(NamedTuple):
@@ -33,6 +35,7 @@ class Channel:
         self.on_backlog: Callable[[], None] = lambda: None
         self.socket_full = False  # if not, a backlog is the kernel's shortage, whose end no event tells
         self._writable = True
+        self._descriptors_refused_at: float | None = None
         self._inbox = memoryview(bytearray(wire.MAX_FRAME_BYTES + 1))
 
     def send(self, frame: wire.Frame, descriptors: Sequence[Descriptor] = ()) -> None:
@@ -51,11 +54,22 @@ class Channel:
             try:
                 self.socket.sendmsg([wire.encode(frame)], rights, socket.MSG_NOSIGNAL)
             except OSError as error:
+                if error.errno == errno.ETOOMANYREFS and self._refused_for_long():
+                    self.backlog[0] = frame, ()  # the peer's import then fails, and it asks for bytes
+                    continue
                 self.socket_full = isinstance(error, BlockingIOError)
                 if not self.socket_full and error.errno not in _PASSING:
                     self._stop_sending()
                 return
             self.backlog.popleft()
+            if descriptors:
+                self._descriptors_refused_at = None
+
+    def _refused_for_long(self) -> bool:
+        """Unread descriptors count against the whole user. A burst soon passes; a stopped peer's never do."""
+        now = time.monotonic()
+        self._descriptors_refused_at = self._descriptors_refused_at or now
+        return now - self._descriptors_refused_at > _IN_FLIGHT_PATIENCE_SEC
 
     def _stop_sending(self) -> None:
         """What the peer sent before it left is still there to read, so the connection stays until then."""

@@ -1,6 +1,7 @@
 """The runtime directory, where nodes find each other: one socket per node, no daemon."""
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -12,6 +13,7 @@ from rosbuf.errors import ConfigurationError
 
 DEFAULT_PATH = "/dev/shm/rosbuf"
 _BACKLOG = 4096
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
 def _new_socket() -> socket.socket:
@@ -29,6 +31,8 @@ class Listing:
             self._directory = _open_directory(path)
             self.listener = self._listen()
         except OSError as error:
+            if error.errno in _OUT_OF_DESCRIPTORS:
+                raise
             raise ConfigurationError(
                 f"cannot make this node's socket in {path}: {error.strerror or error}; "
                 "set ROSBUF_RUNTIME_DIR to a directory that every node can write to"
@@ -52,6 +56,8 @@ class Listing:
             os.rename(temporary, self._path(self._name))
         except OSError:
             listener.close()
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
             raise
         return listener
 
@@ -69,6 +75,8 @@ class Listing:
             except OSError as error:
                 if connection is not None:
                     connection.close()
+                if error.errno in _OUT_OF_DESCRIPTORS:
+                    raise  # going on would leave this node deaf to that one for good
                 if isinstance(error, ConnectionRefusedError):
                     with contextlib.suppress(OSError):  # another user's is theirs to remove
                         os.unlink(entry.path)

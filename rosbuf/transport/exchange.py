@@ -5,22 +5,29 @@ import logging
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 
 from rosbuf import _housekeeping
+from rosbuf._process import BackgroundThread, LiveSet
 from rosbuf.backends import pool
 from rosbuf.backends.base import Block
 from rosbuf.backends.registry import Registry
-from rosbuf.errors import PeerError
+from rosbuf.errors import ConfigurationError, PeerError
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.endpoints import NodeIdentity, Offer
 from rosbuf.transport.negotiation import Party
 from rosbuf.transport.peer import Peer
 from rosbuf.transport.receiver import Receiver
-from rosbuf.transport.sender import Sender
+from rosbuf.transport.sender import Sender, SendingLink
 
 # How long closing waits for a subscriber or a GPU that makes no progress.
 CLOSE_PATIENCE_SEC = 2.0
+# How long a keep-all publish waits for credit already on its way, before asking who could give more.
+_DEADLOCK_CHECK_SEC = 1.0
+
+_in_this_process: "weakref.WeakValueDictionary[str, Exchange]" = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_in_this_process.clear)
 
 
 class Exchange:
@@ -38,6 +45,8 @@ class Exchange:
         self.endpoints: dict[int, Sender | Receiver] = {}
         self.peers: dict[Channel, Peer] = {}
         self._unintroduced: dict[Channel, str | None] = {}  # with the id of the node that we dialled
+        self.spinners: LiveSet[threading.Thread] = LiveSet()  # every thread that has spun the node
+        _in_this_process[identity.id] = self
         pool.holders.add(self)
         _housekeeping.start()
 
@@ -88,6 +97,8 @@ class Exchange:
         except EOFError:
             pass
         except Exception as error:  # whatever a peer causes ends its own connection and nothing else
+            if self._unintroduced.get(channel, "") is None:
+                channel.send(self.identity)  # so that a node of another version can tell its user why
             name = self.peers[channel].name if channel in self.peers else "a new peer"
             self.log.warning(
                 f"dropped the connection to {name}: {error}", exc_info=not isinstance(error, PeerError)
@@ -114,6 +125,28 @@ class Exchange:
         self.peers[channel] = peer = Peer(self, channel, theirs, dialled is not None)
         for endpoint in self.endpoints.values():
             peer.introduce(endpoint)
+
+    def wait_for_room(self, sender: Sender) -> None:
+        """Keep-all's back-pressure. Call it under the lock."""
+
+        def full() -> list[SendingLink]:
+            return [link for link in sender.links if link.congested()]
+
+        while not self.changed.wait_for(lambda: not full(), _DEADLOCK_CHECK_SEC):
+            for link in full():
+                awaited = _in_this_process.get(link.awaited_node())
+                if awaited is not None and awaited.spun_by_this_thread_alone():
+                    raise ConfigurationError(
+                        f"publish would wait for ever: {link.holder} is full under keep-all QoS, and only "
+                        "this thread spins it; spin between publishes, publish from another thread, "
+                        "or use keep-last"
+                    )
+
+    def spun_by_this_thread_alone(self) -> bool:
+        """Until some thread spins the node, any of the program's might."""
+        threads = [each for each in threading.enumerate() if not isinstance(each, BackgroundThread)]
+        spinners = [each for each in threads if each in self.spinners]
+        return (spinners or threads) == [threading.current_thread()]
 
     def drain(self, senders: list[Sender]) -> None:
         """Wait until what these have published has been written and has arrived, while there is progress."""

@@ -1,13 +1,13 @@
 """The local lane: a node's Unix sockets, and the thread that serves them whether or not it spins."""
 
+import contextlib
 import os
 import select
 import socket
 import time
-import weakref
 
 from rosbuf import _process
-from rosbuf._process import BackgroundThread, Descriptor
+from rosbuf._process import BackgroundThread, Descriptor, LiveSet
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.directory import Listing
 from rosbuf.transport.exchange import Exchange
@@ -17,7 +17,7 @@ _RETRY_SEC = 0.05
 _IDLE_SEC = 5.0  # only so that a retry noted by another thread's `settle` is never forgotten
 _SETTLING_ROUNDS = 8
 
-_lanes: "weakref.WeakSet[LocalLane]" = weakref.WeakSet()
+_lanes: "LiveSet[LocalLane]" = LiveSet()
 os.register_at_fork(after_in_child=_lanes.clear)
 
 
@@ -25,7 +25,7 @@ def settle() -> None:
     """Let this process's nodes finish their introductions, so that they match before the caller goes on."""
     quiet = 0
     for _ in range(_SETTLING_ROUNDS):
-        busy = [lane.serve(0) for lane in list(_lanes)]
+        busy = [lane.serve(0) for lane in _lanes]
         quiet = 0 if any(busy) else quiet + 1
         if quiet == 2:  # a lane's own thread may have been answering during the first
             return
@@ -50,31 +50,24 @@ class LocalLane:
         self._channels: dict[int, Channel] = {}
         self._short_of_resources: set[Channel] = set()
         self._accept_again_at: float | None = None
-        self._poller = _process.close_on_fork(_Poller())
-        self._bell = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
-        self._poller.register(self._bell, select.EPOLLIN)  # rung once, to stop the thread
-        # The node reaches its own subscriptions as it reaches any others.
-        near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._add(near, exchange.identity.id)
-        self._add(far, None)
-        self._listing = Listing(domain_id, exchange.identity.id)
-        self._poller.register(self._listing.listener, select.EPOLLIN)
-        for node_id, connection in self._listing.dial_others():
-            if isinstance(connection, OSError):
-                exchange.log.warning(f"cannot reach the node {node_id}: {connection}")
-            else:
-                self._add(connection, node_id)
+        # A lane that fails half-way must not leave a socket that others connect to and nobody serves.
+        with contextlib.ExitStack() as undo:
+            self._poller = _process.close_on_fork(_Poller())
+            undo.callback(self._poller.close)
+            self._bell = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+            undo.callback(self._bell.close)
+            self._poller.register(self._bell, select.EPOLLIN)  # rung once, to stop the thread
+            self._listing = Listing(domain_id, exchange.identity.id)
+            undo.callback(self._leave)
+            self._poller.register(self._listing.listener, select.EPOLLIN)
+            self._dial()
+            undo.pop_all()
         _lanes.add(self)
         self._thread = BackgroundThread("local-lane", self._run)
 
     def close(self) -> None:
         _lanes.discard(self)
-        with self._exchange.lock:
-            self._closed = True
-            self._listing.close()
-            for channel in list(self._channels.values()):
-                self._exchange.disconnect(channel)
-                self._remove(channel)
+        self._leave()
         os.eventfd_write(self._bell.fileno(), 1)
         self._thread.join()
         self._poller.close()
@@ -104,6 +97,25 @@ class LocalLane:
                 self._accept_again_at = None
                 self._poller.modify(self._listing.listener, select.EPOLLIN)
         return bool(events)
+
+    def _dial(self) -> None:
+        # The node reaches its own subscriptions as it reaches any others.
+        near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._add(near, self._exchange.identity.id)
+        self._add(far, None)
+        for node_id, connection in self._listing.dial_others():
+            if isinstance(connection, OSError):
+                self._exchange.log.warning(f"cannot reach the node {node_id}: {connection}")
+            else:
+                self._add(connection, node_id)
+
+    def _leave(self) -> None:
+        with self._exchange.lock:
+            self._closed = True
+            self._listing.close()
+            for channel in list(self._channels.values()):
+                self._exchange.disconnect(channel)
+                self._remove(channel)
 
     def _run(self) -> None:
         while not self._closed:

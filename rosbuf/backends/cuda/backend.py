@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from rosbuf import _housekeeping
-from rosbuf._process import Descriptor
+from rosbuf._process import Descriptor, LiveSet
 from rosbuf.backends.base import Backend, Block
 from rosbuf.backends.cuda.driver import Driver
 from rosbuf.backends.cuda.fence import ROWS, OwnTable, OwnWrite, PeerTable, PeerWrite
@@ -28,7 +28,7 @@ class CudaBackend(Backend):
         self.streams = Device(driver)
         self.table = OwnTable(driver)
         self.lineage = Lineage()
-        self.own_writes: weakref.WeakSet[OwnWrite] = weakref.WeakSet()
+        self.own_writes: LiveSet[OwnWrite] = LiveSet()
         self._peer_tables: weakref.WeakValueDictionary[bytes, PeerTable] = weakref.WeakValueDictionary()
 
     def create_block(self, capacity: int) -> Block:
@@ -57,4 +57,4 @@ class CudaBackend(Backend):
         return storage
 
     def writes_finished(self) -> bool:
-        return all(write.settled() for write in list(self.own_writes))
+        return all(write.settled() for write in self.own_writes)

@@ -13,6 +13,7 @@ JUDGED is apart from DONE because another reader of a dead writer may release ou
 we have heard of the death.
 """
 
+import contextlib
 import os
 import select
 import threading
@@ -83,9 +84,13 @@ class Table:
 
 
 def _unregister(driver: Driver, mapping: _Mapping, creator: str) -> None:
-    if creator == _process.identity:
+    def start() -> None:
         # It can block behind a waiting stream, which a chore may not.
-        _housekeeping.soon(lambda: BackgroundThread("unpin", lambda: driver.unregister_host(mapping.address)))
+        with contextlib.suppress(RuntimeError):  # an interpreter that is exiting may refuse new threads
+            BackgroundThread("unpin", lambda: driver.unregister_host(mapping.address))
+
+    if creator == _process.identity:
+        _housekeeping.soon(start)
 
 
 class OwnTable(Table):
