@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import json
 import os
 import signal
@@ -87,23 +88,38 @@ class Actor:
         exec(code, names)
         return names.get("result")
 
+    def error_of(self, code, error_name):
+        """The text of the rosbuf error that `code` must raise."""
+        try:
+            self.run(code)
+        except getattr(rosbuf, error_name) as error:
+            return str(error)
+        raise AssertionError(f"{code} did not raise {error_name}")
+
 
 class Remote:
-    def __init__(self, kind, name, driver=None, env=None, before=""):
+    """`driver` holds SimulatedDriver's options, and `before` is code to run before the node is made."""
+
+    def __init__(self, kind, name, driver=None, env=None, before="", actor=Actor):
         environment = os.environ | {"ROSBUF_BACKEND": support.Setup(kind).backend} | (env or {})
-        command = [sys.executable, "-m", "tests.remote", json.dumps([kind, name, driver or {}, before])]
+        arguments = [kind, name, driver or {}, before, actor.__module__, actor.__name__]
+        command = [sys.executable, "-m", "tests.remote", json.dumps(arguments)]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=environment
         )
 
     def __getattr__(self, method):
         def call(*args, **kwargs):
-            print(json.dumps([method, args, kwargs]), file=self.process.stdin, flush=True)
+            self.tell(method, *args, **kwargs)
             answer = self.process.stdout.readline()
             assert answer, f"the other process ended during {method}"
             return json.loads(answer)
 
         return call
+
+    def tell(self, method, *args, **kwargs):
+        """A call whose answer is not awaited. Its process is then good only for killing."""
+        print(json.dumps([method, args, kwargs]), file=self.process.stdin, flush=True)
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -125,10 +141,11 @@ class Remote:
             self.process.stdin.close()
 
 
-def main(kind, name, driver, before):
+def main(kind, name, driver, before, actor_module, actor_name):
+    actor_class = getattr(importlib.import_module(actor_module), actor_name)
     with simulate_cuda(SimulatedDriver(**driver)) if kind == "simulated" else contextlib.nullcontext():
         exec(before, {"os": os})
-        actor = Actor(name)
+        actor = actor_class(name)
         for line in sys.stdin:
             method, args, kwargs = json.loads(line)
             print(json.dumps(getattr(actor, method)(*args, **kwargs)), flush=True)
