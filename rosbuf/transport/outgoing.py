@@ -1,6 +1,7 @@
 """A published message: a snapshot that all links share, downloaded and serialised at most once."""
 
 import copy
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Outgoing:
         self.shared: dict[int, Buffer] = {}
         self.has_cpu_data = False
         self._writes: list[Write] = []
+        self._preparing = threading.Lock()
         contents = [_EMPTY] * len(buffers)
         for index, buffer in enumerate(buffers):
             storage = storage_of(buffer)
@@ -74,21 +76,23 @@ class Outgoing:
 
     def prepare(self, copied: frozenset[int]) -> None:
         """Make the payload for links that get the `copied` Buffers as bytes. Call it once `finished()`."""
-        if copied in self.payloads:
-            return
-        payload = None
-        try:
-            if not self.torn():
-                snapshot = self.payloads[NOTHING_COPIED]
-                assert snapshot is not None
-                message = _cdr.deserialize(snapshot.cdr, self._type)
-                contents = [
-                    storage_of(self.shared[index] if index in copied else buffer).read_on_host()
-                    for index, buffer in enumerate(_cdr.buffers_in(message))
-                ]
-                payload = self._serialize(message, contents)
-        finally:
-            self.payloads[copied] = payload
+        with self._preparing:
+            if copied not in self.payloads:
+                payload = None
+                try:
+                    payload = None if self.torn() else self._with_copies(copied)
+                finally:
+                    self.payloads[copied] = payload
+
+    def _with_copies(self, copied: frozenset[int]) -> Payload:
+        snapshot = self.payloads[NOTHING_COPIED]
+        assert snapshot is not None
+        message = _cdr.deserialize(snapshot.cdr, self._type)
+        contents = [
+            storage_of(self.shared[index] if index in copied else buffer).read_on_host()
+            for index, buffer in enumerate(_cdr.buffers_in(message))
+        ]
+        return self._serialize(message, contents)
 
     def _serialize(self, message: Message, contents: list[HostBytes]) -> Payload:
         storage = None

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rosbuf import _housekeeping
 from rosbuf._storage import Outcome, Write
@@ -28,9 +28,22 @@ class Options(NamedTuple):
     max_shared_buffers: int = 32
 
 
+class Source(Protocol):
+    """The link that a message came by."""
+
+    peer_name: str
+    dropped: int
+    credits: int
+
+    def acknowledge(self) -> None: ...
+
+    def deliver(self, arrival: "Arrival") -> bool:
+        """Count the message, and say whether the user is to get it."""
+
+
 @dataclass
 class Arrival:
-    link: "ReceivingLink"
+    link: Source
     sequence: int
     message: Message | None = None  # None: it was asked for again, or will never come
     awaited: bool = False
@@ -63,6 +76,9 @@ class Receiver:
     def connect(self, peer: "Peer", publisher: Endpoint) -> "ReceivingLink":
         self.links.append(link := ReceivingLink(self, peer, publisher))
         return link
+
+    def publisher_count(self) -> int:
+        return len(self.links)
 
     def reports(self) -> list[Link]:
         # A tear is often known only after its publisher has gone, so such links stay on view.

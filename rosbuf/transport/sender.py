@@ -33,16 +33,26 @@ class Sender:
 
     def publish(self, message: Message) -> None:
         buffers = finish_buffers(message)
-        if not self.links and not self.endpoint.transient_local:
+        if not self.has_audience():
             check_fields(message, buffers)
             return
         outgoing = Outgoing(message, buffers, self.exchange.backends)
         with self.exchange.lock:
-            if not self.endpoint.depth:
-                self.exchange.wait_for_room(self)
-            self.history.append(outgoing)
-            for link in self.links:
-                link.offer(outgoing)
+            self.distribute(outgoing)
+
+    def has_audience(self) -> bool:
+        return bool(self.links) or self.endpoint.transient_local
+
+    def distribute(self, outgoing: Outgoing) -> None:
+        """Runs under the exchange's lock."""
+        if not self.endpoint.depth:
+            self.exchange.wait_for_room(self)
+        self.history.append(outgoing)
+        for link in self.links:
+            link.offer(outgoing)
+
+    def reports(self) -> list[Link]:
+        return [link.report() for link in self.links]
 
     def connect(self, peer: "Peer", subscription: Endpoint) -> "SendingLink":
         link = SendingLink(self, peer, subscription)
