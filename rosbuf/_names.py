@@ -1,7 +1,7 @@
 """ROS 2's rules for the names of nodes, namespaces and topics."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from rosbuf.errors import ConfigurationError
 
@@ -19,15 +19,15 @@ def _check(what: str, given: object, full: str, pattern: str) -> None:
 
 
 class Names:
-    """How one node resolves names."""
+    """How one node resolves names. Of several remappings of one name, the first counts."""
 
-    def __init__(self, name: str, namespace: str, remappings: Mapping[str, str]) -> None:
+    def __init__(self, name: str, namespace: str, remappings: Sequence[tuple[str, str]]) -> None:
         _check("node name", name, str(name), _TOKEN)
         self.name = name
         self.namespace = "/" + str(namespace).removeprefix("/")
         _check("namespace", namespace, self.namespace, f"/|(/{_TOKEN})+")
         self.full_name = f"{self.namespace.rstrip('/')}/{name}"
-        self._remappings = {self._expand(old): self._expand(new) for old, new in remappings.items()}
+        self._remappings = {self._expand(old): self._expand(new) for old, new in reversed(remappings)}
 
     def resolve(self, topic: str) -> str:
         full = self._expand(topic)

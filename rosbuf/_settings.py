@@ -1,6 +1,5 @@
-"""A node's domain, RMW and host, from its arguments or the environment."""
+"""A node's domain and host, from its arguments or the environment."""
 
-import logging
 import os
 from functools import cache
 from pathlib import Path
@@ -16,15 +15,6 @@ def domain_id(given: int | None) -> int:
         source = "ROS_DOMAIN_ID" if given is None else "domain_id"
         raise ConfigurationError(f"{source} cannot be {text!r}; give a number from 0 to {MAX_DOMAIN_ID}")
     return int(text)
-
-
-def rmw(given: str | None, log: logging.Logger) -> str:
-    if given not in (None, "local"):
-        raise ConfigurationError(f"the RMW {given!r} is not available; use rmw='local'")
-    named = os.environ.get("RMW_IMPLEMENTATION", "").strip()
-    if given is None and named != "local" and (named or os.environ.get("ROS_DISTRO")):
-        log.warning("this node reaches only rosbuf nodes on this machine; ROS cannot see it")
-    return "local"
 
 
 @cache

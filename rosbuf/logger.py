@@ -39,8 +39,10 @@ if not _root.level:
     _root.setLevel(logging.INFO)
 
 
-def python_logger(name: str) -> logging.Logger:
+def python_logger(name: str, level: int) -> logging.Logger:
     logger = _root.getChild(name)
+    if level:
+        logger.setLevel(level)
     logger.filters = [each for each in logger.filters if not isinstance(each, _Throttle)] + [_Throttle()]
     return logger
 

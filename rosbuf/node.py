@@ -1,15 +1,16 @@
 """`Node`: publishers, subscriptions, timers and parameters, as in rclpy."""
 
 import atexit
-import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from rosbuf import _process, _settings
 from rosbuf._executor import Executor
+from rosbuf._membership import Membership
 from rosbuf._names import Names
-from rosbuf.backends import registry
+from rosbuf._ros_args import node_arguments
 from rosbuf.clock import Clock
 from rosbuf.errors import ClosedError, ConfigurationError, MessageError
 from rosbuf.logger import Logger, python_logger
@@ -20,11 +21,8 @@ from rosbuf.publisher import Publisher
 from rosbuf.qos import DurabilityPolicy, HistoryPolicy, QoSProfile, ReliabilityPolicy, as_profile
 from rosbuf.subscription import Subscription, accepted_backends, offer_for
 from rosbuf.timer import Timer
-from rosbuf.transport import local
-from rosbuf.transport.endpoints import Endpoint, NodeIdentity, Offer
-from rosbuf.transport.exchange import Exchange
-from rosbuf.transport.receiver import Options, Receiver
-from rosbuf.transport.sender import Sender
+from rosbuf.transport.endpoints import Endpoint, Offer
+from rosbuf.transport.receiver import Options
 
 NodeT = TypeVar("NodeT", bound="Node")
 
@@ -42,31 +40,23 @@ class Node:
         domain_id: int | None = None,
         remappings: Mapping[str, str] | None = None,
         parameter_overrides: Mapping[str, Any] | Iterable[Parameter] = (),
+        cli_args: Sequence[str] | None = None,
+        use_global_arguments: bool = True,
     ) -> None:
-        self.__names = names = Names(node_name, namespace or "", remappings or {})
-        log = python_logger(names.full_name[1:].replace("/", "."))
+        """`--ros-args` is read from `cli_args` and, with `use_global_arguments`, from `sys.argv`."""
+        shared = getattr(sys, "argv", ()) if use_global_arguments else ()
+        arguments = node_arguments(node_name, namespace or "", cli_args or (), shared)
+        # The command line's remappings win over the program's, but its parameters do not, as in rclpy.
+        rules = [*arguments.remappings, *(remappings or {}).items()]
+        self.__names = names = Names(arguments.name, arguments.namespace, rules)
+        log = python_logger(names.full_name[1:].replace("/", "."), arguments.log_level)
         self.__logger = Logger(log)
-        self.__parameters = Parameters(_by_name(parameter_overrides))
-        identity = NodeIdentity(
-            os.urandom(16).hex(),
-            names.full_name,
-            _settings.host(),
-            _process.identity,
-            _settings.rmw(rmw, log),
-        )
-        self.__exchange = Exchange(identity, registry.current, log)
+        self.__parameters = Parameters({**arguments.parameters, **_by_name(parameter_overrides)})
+        self.__membership = Membership(names, rmw, _settings.domain_id(domain_id), log)
+        self.__exchange = self.__membership.exchange
         self.__executor = Executor(self.__exchange)
         self.__destroying = threading.RLock()
-        try:
-            self.__lane: local.LocalLane | None = local.LocalLane(
-                self.__exchange, _settings.domain_id(domain_id)
-            )
-        except OSError as error:
-            raise ConfigurationError(
-                f"cannot open this node's sockets: {error}; raise `ulimit -n`"
-            ) from error
         atexit.register(self.__close)
-        local.settle()
 
     def get_name(self) -> str:
         return self.__names.name
@@ -99,9 +89,7 @@ class Node:
 
     def create_publisher(self, msg_type: Any, topic: str, qos_profile: QoSProfile | int) -> Publisher:
         self.__check_type(msg_type)
-        sender = Sender(self.__exchange, self.__endpoint(True, msg_type, topic, qos_profile, {}))
-        self.__exchange.add(sender)
-        local.settle()
+        sender = self.__membership.add_sender(self.__endpoint(True, msg_type, topic, qos_profile, {}))
         return Publisher(sender, msg_type)
 
     def create_subscription(
@@ -137,12 +125,10 @@ class Node:
         offers = {name: offer_for(name, backends) for name in accepted if msg_type._has_buffers}
         endpoint = self.__endpoint(False, msg_type, topic, qos_profile, offers)
         options = Options(require_zero_copy, complete_only, max_shared_buffers)
-        receiver = Receiver(self.__exchange, endpoint, msg_type, options)
-        subscription = Subscription(receiver, callback)
+        subscription = Subscription(self.__membership.add_receiver(endpoint, msg_type, options), callback)
         with self.__exchange.lock:
             self.__executor.subscriptions.append(subscription)
-            self.__exchange.add(receiver)
-        local.settle()
+            self.__exchange.arrived.notify_all()  # a latched message may be there already
         return subscription
 
     def create_timer(self, timer_period_sec: float, callback: Callable[[], object]) -> Timer:
@@ -156,15 +142,15 @@ class Node:
     def destroy_publisher(self, publisher: Publisher) -> None:
         """First lets what it has published arrive."""
         if publisher._exchange is self.__exchange and publisher._alive():
-            self.__exchange.drain([publisher._sender])
-            self.__exchange.remove(publisher._sender)
+            self.__membership.remove([publisher._sender])
 
     def destroy_subscription(self, subscription: Subscription) -> None:
         self.__check_own()
         with self.__exchange.lock:
-            if subscription in self.__executor.subscriptions:
-                self.__executor.subscriptions.remove(subscription)
-                self.__exchange.remove(subscription._receiver)
+            if subscription not in self.__executor.subscriptions:
+                return
+            self.__executor.subscriptions.remove(subscription)
+        self.__membership.remove([subscription._receiver])
 
     def destroy_timer(self, timer: Timer) -> None:
         self.__check_own()
@@ -199,27 +185,24 @@ class Node:
         if exchange.identity.process != _process.identity:
             return  # a forked child's exit touches nothing of its parent's
         with self.__destroying:
-            lane, self.__lane = self.__lane, None
-            if lane is None:
-                return
-            atexit.unregister(self.__close)
-            self.__executor.stop()
-            try:
-                for subscription in list(self.__executor.subscriptions):
-                    self.destroy_subscription(subscription)
-                senders = [each for each in list(exchange.endpoints.values()) if isinstance(each, Sender)]
-                exchange.drain(senders)
-                for sender in senders:
-                    exchange.remove(sender)
-            finally:
-                lane.close()
+            if not self.__executor.stopped:
+                atexit.unregister(self.__close)
+                self.__executor.stop()
+                self.__executor.subscriptions.clear()
+                self.__membership.close()
+
+    def _local_endpoints(self) -> list[tuple[str, Endpoint]]:
+        """Every publisher and subscription on the local lane, with its node's name. For rosbuf's tools."""
+        with self.__exchange.lock:
+            peers = self.__exchange.peers.values()
+            return [(peer.name, endpoint) for peer in peers for endpoint in peer.endpoints.values()]
 
     def __check_own(self) -> None:
         _process.check_not_inherited(self.__exchange.identity.process, "node")
 
     def __check_alive(self) -> None:
         self.__check_own()
-        if self.__lane is None:
+        if self.__executor.stopped:
             raise ClosedError(f"the node {self.__names.full_name} was destroyed; create a new one")
 
     def __check_type(self, msg_type: Any) -> None:

@@ -34,14 +34,14 @@ class Publisher:
         self._sender.publish(message)  # type: ignore[arg-type]
 
     def get_subscription_count(self) -> int:
-        return len(self._sender.links) if self._alive() else 0
+        return len(self.links())
 
     def wait_for_subscribers(self, count: int = 1, timeout_sec: float | None = None) -> bool:
         """Block until `count` subscriptions are matched. Returns whether they were, in time."""
         if self._alive():
             with self._exchange.lock:
                 self._exchange.changed.wait_for(
-                    lambda: len(self._sender.links) >= count or not self._alive(), timeout_sec
+                    lambda: len(self._sender.reports()) >= count or not self._alive(), timeout_sec
                 )
         return self.get_subscription_count() >= count
 
@@ -50,7 +50,7 @@ class Publisher:
         if not self._alive():
             return []
         with self._exchange.lock:
-            return [link.report() for link in self._sender.links]
+            return self._sender.reports()
 
     def _alive(self) -> bool:
         _process.check_not_inherited(self._exchange.identity.process, "publisher")

@@ -22,7 +22,7 @@ class Subscription:
 
     def get_publisher_count(self) -> int:
         _process.check_not_inherited(self._receiver.exchange.identity.process, "subscription")
-        return len(self._receiver.links)
+        return self._receiver.publisher_count()
 
     def links(self) -> list[Link]:
         """One record per matched publisher, then those of departed ones that left a torn message."""

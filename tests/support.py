@@ -10,6 +10,7 @@ from rosbuf.backends import registry
 from rosbuf.msg import Header, Image, Time
 
 PATIENCE_SEC = 30
+KEEP_ALL = rosbuf.QoSProfile(history=rosbuf.HistoryPolicy.KEEP_ALL)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,12 @@ def until(condition, node=None):
         else:
             node.spin_once(0.01)
     return value
+
+
+def matched(node, count=1, qos=100):
+    publisher = node.create_publisher(Image, "frames", qos)
+    assert publisher.wait_for_subscribers(count, PATIENCE_SEC)
+    return publisher
 
 
 def collect(node, topic="frames", qos=100, message_type=Image, **options):

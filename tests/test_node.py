@@ -7,9 +7,7 @@ import pytest
 import rosbuf
 from rosbuf import ConfigurationError, QoSProfile
 from rosbuf.msg import CameraInfo, Image, String
-from tests.support import collect, frame, image, is_intact, number, pattern, until
-
-KEEP_ALL = QoSProfile(history=rosbuf.HistoryPolicy.KEEP_ALL)
+from tests.support import KEEP_ALL, collect, frame, image, is_intact, number, pattern, until
 
 
 def test_importing_rosbuf_loads_no_heavy_library():

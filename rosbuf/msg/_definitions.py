@@ -1,6 +1,5 @@
 """Reads users' own `.msg` files."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ from rosbags.typesys import TypesysError
 from rosbags.typesys.base import NamedType, make_typesdict
 from rosbags.typesys.msg import MSGParser
 
+from rosbuf._text import read_text
 from rosbuf.errors import MessageError
 from rosbuf.msg import _types
 from rosbuf.msg._message import Message
@@ -71,30 +71,13 @@ def _places(name: str, folder: Path | None, users: tuple[str, ...]) -> list[Path
     return places + [Path(prefix, "share", file) for prefix in prefixes if prefix]
 
 
-def _read(path: Path) -> list[str]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise MessageError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise MessageError(f"{path} is over {MAX_FILE_BYTES // 1024} KiB, too large for a message definition")
-    try:
-        text = data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return [line.replace("\xa0", " ").strip() for line in re.split(r"\r\n|\r|\n", text)]
-
-
 def _parse(name: str, path: Path) -> Any:
     def parse(lines: list[str]) -> Any:
         # In a .msg file `char` is another name for uint8, in the type hash too.
         text = "\n".join(re.sub(r"^char\b", "uint8", line) for line in lines)
         return MSGParser(f"MSG: {name}\n{text}\n").specification()[0]
 
-    lines = _read(path)
+    lines = [line.strip() for line in read_text(path, MAX_FILE_BYTES, MessageError).split("\n")]
     for number, line in enumerate(lines, 1):
         try:
             parse([line])

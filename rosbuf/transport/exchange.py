@@ -6,6 +6,7 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping
 
 from rosbuf import _housekeeping
@@ -45,6 +46,7 @@ class Exchange:
         self.endpoints: dict[int, Sender | Receiver] = {}
         self.peers: dict[Channel, Peer] = {}
         self._unintroduced: dict[Channel, str | None] = {}  # with the id of the node that we dialled
+        self.met: deque[str] = deque(maxlen=4096)  # nodes that are, or lately were, on the local lane
         self.spinners: LiveSet[threading.Thread] = LiveSet()  # every thread that has spun the node
         _in_this_process[identity.id] = self
         pool.holders.add(self)
@@ -76,6 +78,7 @@ class Exchange:
         """The dialling end speaks first; the other answers only if it keeps the connection."""
         self._unintroduced[channel] = dialled
         if dialled is not None:
+            self.met.append(dialled)
             channel.send(self.identity)
 
     def read(self, channel: Channel, most: int) -> bool:
@@ -114,6 +117,7 @@ class Exchange:
 
     def _greet(self, channel: Channel, theirs: NodeIdentity) -> None:
         dialled = self._unintroduced.pop(channel)
+        self.met.append(theirs.id)
         if theirs.id != self.identity.id:  # a node's connection to itself has two ends here
             if any(peer.identity.id == theirs.id for peer in self.peers.values()):
                 raise EOFError

@@ -36,7 +36,7 @@ class Peer:
         self._serves: type | tuple[type, ...] = (Sender, Receiver)
         if identity.id == exchange.identity.id:
             self._serves = Sender if dialled else Receiver
-        self._endpoints: dict[int, Endpoint] = {}
+        self.endpoints: dict[int, Endpoint] = {}
         # Both by publisher id and subscription id.
         self._sending: dict[tuple[int, int], SendingLink] = {}
         self._receiving: dict[tuple[int, int], ReceivingLink] = {}
@@ -50,7 +50,7 @@ class Peer:
         if not isinstance(ours, self._serves):
             return
         self.channel.send(ours.endpoint)
-        for theirs in self._endpoints.values():
+        for theirs in self.endpoints.values():
             self._match(ours, theirs)
 
     def withdraw(self, ours: Endpoint) -> None:
@@ -77,13 +77,13 @@ class Peer:
                 self.borrower.add(frame, received.descriptors)
             case wire.Forget():
                 self.borrower.forget(frame.block)
-            case Endpoint() if frame.id not in self._endpoints and len(self._endpoints) < MAX_ENDPOINTS:
-                self._endpoints[frame.id] = frame
+            case Endpoint() if frame.id not in self.endpoints and len(self.endpoints) < MAX_ENDPOINTS:
+                self.endpoints[frame.id] = frame
                 for ours in self._exchange.endpoints.values():
                     if isinstance(ours, self._serves):
                         self._match(ours, frame)
             case wire.Withdraw():
-                self._endpoints.pop(frame.endpoint, None)
+                self.endpoints.pop(frame.endpoint, None)
                 self._end_links(sending_end=1, endpoint=frame.endpoint)
             case _:
                 raise PeerError(f"it sent an unexpected {type(frame).__name__} frame")

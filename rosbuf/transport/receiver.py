@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rosbuf import _housekeeping
-from rosbuf._storage import Outcome, Write
+from rosbuf._storage import Outcome, Storage, Write
+from rosbuf.backends.base import BlockStorage
 from rosbuf.buffer import Buffer, storage_of, wrap
 from rosbuf.errors import BackendError, MessageError, PeerError, ZeroCopyError
 from rosbuf.msg import _cdr
@@ -47,6 +48,7 @@ class Arrival:
     sequence: int
     message: Message | None = None  # None: it was asked for again, or will never come
     awaited: bool = False
+    only_when_written: bool = False
     reason: str = ""
     writes: list[Write] = field(default_factory=list)
     ticket: int = 0
@@ -55,6 +57,24 @@ class Arrival:
 def _outcome(writes: list[Write]) -> Outcome:
     outcomes = {write.outcome() for write in writes}
     return next((each for each in (Outcome.TORN, Outcome.PENDING) if each in outcomes), Outcome.COMPLETE)
+
+
+def _host_would_wait(storage: Storage) -> bool:
+    """Whether using it now would block, because streams here cannot follow its unfinished write."""
+    unordered = isinstance(storage, BlockStorage) and storage.received and not storage.can_send_unfinished()
+    return unordered and storage.closed_write().outcome() is Outcome.PENDING
+
+
+def _private_copy(storage: BlockStorage) -> Buffer:
+    """For a subscriber that is over its share. If there can be none, the message must come as bytes."""
+    try:
+        if _host_would_wait(storage):
+            raise BackendError("its streams cannot wait for an unfinished write")
+        return wrap(storage.clone())
+    except BackendError as error:
+        raise sharing.ImportFailedError(
+            "", f"the subscriber is over its share of Buffers, and {error}"
+        ) from None
 
 
 class Receiver:
@@ -72,6 +92,7 @@ class Receiver:
         self.queue: deque[Arrival] = deque()
         self.borrowed = 0
         self.closed = False
+        self.ignored_node = ""  # a bridge must not hear what bridges publish
 
     def connect(self, peer: "Peer", publisher: Endpoint) -> "ReceivingLink":
         self.links.append(link := ReceivingLink(self, peer, publisher))
@@ -102,6 +123,8 @@ class Receiver:
             if not self.endpoint.depth:
                 link.credits += 1
                 link.acknowledge()
+            if link.peer_name == self.ignored_node:
+                continue
             if self.options.require_zero_copy and arrival.reason:
                 link.dropped += 1
                 raise ZeroCopyError(
@@ -213,18 +236,16 @@ class ReceivingLink:
                 buffers[part.field] = wrap(peer.borrow(part, receiver))
             else:
                 over_share.append((part.field, peer.borrow(part, None)))
-        try:
-            buffers |= {index: wrap(storage.clone()) for index, storage in over_share}
-        except BackendError as error:
-            raise sharing.ImportFailedError(
-                "", f"the subscriber is over its share of Buffers, and {error}"
-            ) from None
+        buffers |= {index: _private_copy(storage) for index, storage in over_share}
         shared = {index: buffer for index, buffer in buffers.items() if buffer is not None}
         if len(shared) < len(buffers):  # a publisher in this process gave up waiting for us
             self.dropped += 1
             return
         arrival.message = self._assemble(cdr, shared)
         arrival.writes = [storage_of(buffer).closed_write() for buffer in shared.values()]
+        arrival.only_when_written = receiver.options.complete_only or any(
+            _host_would_wait(storage_of(buffer)) for buffer in shared.values()
+        )
         arrival.reason = frame.reason
         self._note(next((each.backend_type for each in shared.values()), "cpu"), frame.reason)
 
@@ -246,7 +267,7 @@ class ReceivingLink:
         receiver = self._receiver
         while self._staged and not self._staged[0].awaited:
             arrival = self._staged[0]
-            if receiver.options.complete_only and _outcome(arrival.writes) is Outcome.PENDING:
+            if arrival.only_when_written and _outcome(arrival.writes) is Outcome.PENDING:
                 self._advance_after(arrival.writes)
                 return
             self._staged.popleft()

@@ -4,17 +4,22 @@ import pytest
 
 import rosbuf
 from rosbuf.buffer import storage_of
-from rosbuf.msg import Image
 from rosbuf.testing import Latch
-from tests.support import Setup, collect, copied_on, frame, image, is_intact, number, pattern, until, written
+from tests.support import (
+    Setup,
+    collect,
+    copied_on,
+    frame,
+    image,
+    is_intact,
+    matched,
+    number,
+    pattern,
+    until,
+    written,
+)
 
 FULL_HD = 1920 * 1080 * 3
-
-
-def matched(node, count=1, qos=100):
-    publisher = node.create_publisher(Image, "frames", qos)
-    assert publisher.wait_for_subscribers(count, 30)
-    return publisher
 
 
 def test_frames_cross_processes_in_order_on_their_own_backend(every, nodes, spawn):

@@ -1,0 +1,106 @@
+import sys
+
+import pytest
+
+from rosbuf import ConfigurationError
+from rosbuf.msg import String
+
+FILE = """\
+/**:
+  ros__parameters: {rate: 1, label: any}
+robot:
+  eye:
+    ros__parameters:
+      rate: 200  # an integer serves for a double
+      debug: on
+      serial: "007"
+      sky: {cap: 1e2}
+      gains: [1, 2.5]
+/robot/*/deeper:
+  ros__parameters: {label: wrong}
+"""
+DEFAULTS = {"rate": 0.0, "label": "", "debug": False, "serial": "", "sky.cap": 0.0, "gains": [0.0]}
+EXPECTED = {
+    "rate": 200.0,
+    "label": "any",
+    "debug": True,
+    "serial": "007",
+    "sky.cap": 100.0,
+    "gains": [1.0, 2.5],
+}
+
+
+def topic(node, name):
+    return node.create_publisher(String, name, 1).topic_name
+
+
+def test_the_command_line_renames_and_remaps(nodes, monkeypatch):
+    line = "prog -r x --ros-args -r __node:=eye --remap __ns:=/robot "
+    line += "-r other:a:=/no -r eye:a:=~/b -r a:=/late -- -p"
+    monkeypatch.setattr(sys, "argv", line.split())
+    node = nodes(remappings={"a": "/code", "c": "/d"})
+    assert node.get_fully_qualified_name() == "/robot/eye"
+    assert (topic(node, "a"), topic(node, "c")) == ("/robot/eye/b", "/d")
+    assert nodes("kept", use_global_arguments=False).get_name() == "kept"
+    assert nodes(cli_args=["--ros-args", "-r", "__name:=own"]).get_name() == "own"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_parameter_file_works_as_people_save_it(nodes, tmp_path, encoding, newline):
+    (path := tmp_path / "a.yaml").write_bytes(FILE.replace("\n", newline).encode(encoding))
+    node = nodes("eye", namespace="robot", cli_args=["--ros-args", "--params-file", str(path)])
+    assert {name: node.declare_parameter(name, value).value for name, value in DEFAULTS.items()} == EXPECTED
+
+
+def test_later_arguments_win_and_code_wins_over_them(nodes, tmp_path):
+    (path := tmp_path / "a.yaml").write_text(FILE)
+    arguments = ["--ros-args", "-p", "rate:=5", "--params-file", str(path), "-p", "label:=a: b", "-p", "x:=1"]
+    node = nodes(cli_args=[*arguments, "-p", "other:rate:=9"], parameter_overrides={"x": 2})
+    assert [node.declare_parameter(name).value for name in ("rate", "label", "x")] == [1, "a: b", 2]
+
+
+def test_the_log_level_applies(nodes, caplog):
+    logger = nodes("quiet", cli_args=["--ros-args", "--log-level", "WARN"]).get_logger()
+    logger.info("hidden")
+    logger.warning("shown")
+    assert caplog.messages == ["shown"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-p a=1", "with a colon"),
+        ("-r", "needs a value"),
+        ("a:=b", "not a ROS argument"),
+        ("--params-file absent.yaml", "cannot read absent.yaml"),
+        ("-p a:=[1,", "the value of -p a"),
+    ],
+)
+def test_a_bad_argument_is_explained(nodes, arguments, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        nodes(cli_args=["--ros-args", *arguments.split()])
+
+
+BOMB = "node:\n  ros__parameters:\n    l0: &l0 {a: 1}\n" + "".join(
+    f"    l{n + 1}: &l{n + 1} {{a: *l{n}, b: *l{n}, c: *l{n}}}\n" for n in range(25)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("node:\n\tros__parameters:\n", "line 2.*not tabs"),
+        ("node:\n  ros_parameters:\n    a: 1\n", "line 3.*ros__parameters"),
+        ("ros__parameters:\n  a: 1\n", "name, or /\\*\\*, above"),
+        ("node:\n  ros__parameters:\n    a: [[1]]\n", "flat list"),
+        ("a: &a {a: *a}\n", "nests over"),
+        ("{a: " * 3000, "nests over"),
+        (BOMB, "values"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_parameter_file_is_explained(nodes, tmp_path, text, cause):
+    (path := tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigurationError, match=cause):
+        nodes(cli_args=["--ros-args", "--params-file", str(path)])
