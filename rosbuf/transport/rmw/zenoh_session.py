@@ -1,0 +1,74 @@
+"""Opens a zenoh session that is configured as rmw_zenoh's would be."""
+
+import json
+import logging
+import os
+import re
+
+import zenoh
+
+from rosbuf import _process
+from rosbuf.errors import ConfigurationError
+
+_ONE_SIDE_DIALS = {"peer": {"to_router": "always", "to_peer": "greater-zid"}}
+_DEFAULTS = {
+    "mode": "peer",
+    "connect": {"endpoints": ["tcp/localhost:7447"]},
+    "listen": {"endpoints": ["tcp/localhost:0"]},
+    "scouting": {
+        "delay": 0,  # or a node without a router takes half a second to start
+        "multicast": {"enabled": False, "autoconnect_strategy": _ONE_SIDE_DIALS},
+        "gossip": {"enabled": True, "autoconnect_strategy": _ONE_SIDE_DIALS},
+    },
+    "timestamping": {"enabled": True},
+    "transport": {
+        "shared_memory": {"enabled": False},
+        "link": {"tx": {"lease": 60_000, "keep_alive": 2}},
+    },
+}
+_first_user: str | None = None
+
+
+def open_session(log: logging.Logger) -> zenoh.Session:
+    global _first_user
+    # zenoh starts its threads once, and a fork leaves them behind: opening would wait for ever.
+    _first_user = _first_user or _process.identity
+    _process.check_not_inherited(_first_user, "zenoh runtime")
+    config = load_config(log)
+    try:
+        return zenoh.open(config)
+    except zenoh.ZError as error:
+        raise ConfigurationError(
+            f"zenoh cannot open a session: {describe(error)}. Check ZENOH_CONFIG_OVERRIDE and "
+            "ZENOH_SESSION_CONFIG_URI; each node is a session, and only one can listen on a given port"
+        ) from error
+
+
+def load_config(log: logging.Logger) -> zenoh.Config:
+    if path := os.environ.get("ZENOH_SESSION_CONFIG_URI"):
+        try:
+            config = zenoh.Config.from_file(path)
+        except zenoh.ZError as error:
+            raise ConfigurationError(
+                f"ZENOH_SESSION_CONFIG_URI must be the path of a zenoh configuration file, "
+                f"and {path} is not: {describe(error)}"
+            ) from error
+    else:
+        config = zenoh.Config.from_json5(json.dumps(_DEFAULTS))
+    for item in filter(str.strip, os.environ.get("ZENOH_CONFIG_OVERRIDE", "").split(";")):
+        key, _, value = item.partition("=")
+        try:
+            config.insert_json5(key.strip(), value)
+        except zenoh.ZError as error:
+            # As in rmw_zenoh: stock nodes share the variable, and their zenoh may know other keys.
+            log.warning(
+                "ignoring %r in ZENOH_CONFIG_OVERRIDE, whose form is path=json5;...: %s",
+                item,
+                describe(error),
+            )
+    return config
+
+
+def describe(error: Exception) -> str:
+    """Without the places in zenoh's source that its errors name."""
+    return re.sub(r" at \S+\.rs:\d+\.?", "", str(error)).strip()
