@@ -105,4 +105,5 @@ class Channel:
     def close(self) -> None:
         self._writable = False
         self.backlog.clear()
+        self._inbox = memoryview(b"")  # records of ended links keep this object for a while
         self.socket.close()

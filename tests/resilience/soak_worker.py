@@ -17,8 +17,8 @@ from rosbuf.msg import Header, Image, Time
 from tests import support
 from tests.remote import Actor
 from tests.resilience.conditions import usage
+from tests.support import KEEP_ALL
 
-KEEP_ALL = rosbuf.QoSProfile(history=rosbuf.HistoryPolicy.KEEP_ALL)
 LASTING = 0  # the life of the processes that are never killed; their rivals count up from 1
 _STEP, _PLACES = 256, 4093
 _NOISE = np.random.default_rng(0).integers(0, 256, _STEP * (_PLACES + 64), np.uint8)

@@ -7,8 +7,7 @@ import pytest
 import rosbuf
 from rosbuf.msg import Image
 from tests.resilience.conditions import growth, usage
-from tests.support import Setup, collect, copied_on, frame, is_intact, number, until, written
-from tests.transport.test_delivery import matched
+from tests.support import Setup, collect, copied_on, frame, is_intact, matched, number, until, written
 
 
 def one_message(node, messages):

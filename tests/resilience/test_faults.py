@@ -11,8 +11,7 @@ from rosbuf.backends.pool import MIB
 from rosbuf.msg import Image
 from rosbuf.testing import Latch, SimulatedDriver, simulate_cuda
 from tests.resilience.conditions import descriptors_used_up, first
-from tests.support import Setup, collect, copied_on, frame, image, is_intact, pattern, until, written
-from tests.transport.test_delivery import matched
+from tests.support import Setup, collect, copied_on, frame, image, is_intact, matched, pattern, until, written
 
 SIMULATED, SHM = Setup("simulated"), Setup("shm")
 USE_UP_DESCRIPTORS = first() + "; self.shortage = conditions.descriptors_used_up(); self.shortage.__enter__()"
@@ -94,8 +93,8 @@ def test_allocating_without_a_free_descriptor_names_the_limit(spawn):
 
 
 def test_a_node_short_of_descriptors_starts_whole_or_not_at_all(nodes, spawn):
-    sink = spawn(SHM)
-    sink.subscribe()
+    for sink in [spawn(SHM) for _ in range(2)]:
+        sink.subscribe()
     nodes().destroy_node()  # whatever is read from files is now at hand
     directory, refusals = os.environ["ROSBUF_RUNTIME_DIR"], []
     for spare in range(20):
@@ -105,10 +104,10 @@ def test_a_node_short_of_descriptors_starts_whole_or_not_at_all(nodes, spawn):
             break
         except rosbuf.ConfigurationError as error:
             refusals.append(str(error))
-            assert len(os.listdir(directory)) == 1
+            assert len(os.listdir(directory)) == 2
     assert refusals
     assert all("ulimit -n" in each for each in refusals)
-    assert matched(node).get_subscription_count() == 1
+    assert matched(node, 2).get_subscription_count() == 2
 
 
 def test_a_newcomer_is_let_in_once_a_descriptor_is_free(nodes, spawn, capfd):

@@ -12,9 +12,7 @@ from rosbuf.msg import Image
 from rosbuf.transport.directory import Listing
 from tests.remote import Actor
 from tests.resilience.conditions import growth, usage
-from tests.resilience.soak_worker import KEEP_ALL
-from tests.support import Setup, collect, frame, image, is_intact, number, until
-from tests.transport.test_delivery import matched
+from tests.support import KEEP_ALL, Setup, collect, frame, image, is_intact, matched, number, until
 
 
 class Forker(Actor):

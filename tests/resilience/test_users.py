@@ -5,8 +5,7 @@ import os
 import pytest
 
 from tests.resilience.conditions import NOBODY, first, needs_root
-from tests.support import collect, frame, is_intact, until
-from tests.transport.test_delivery import matched
+from tests.support import collect, frame, is_intact, matched, until
 
 SIZES = [1000, 3_000_000]
 # Whatever comes with a descriptor passes through here.
