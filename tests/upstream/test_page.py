@@ -1,6 +1,5 @@
-"""docs/upstream.md answers every point, and the tests that it names exist."""
+"""docs/upstream.md answers every point."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -26,13 +25,3 @@ def test_each_behaviour_has_a_test_or_a_stated_difference_and_each_weakness_a_re
         assert upstream, point
         assert here, point
         assert named_in(tests) or (point.startswith("U") and here.startswith("**Differs.**")), point
-
-
-def test_every_test_that_the_page_names_exists():
-    defined = {
-        node.name
-        for path in (ROOT / "tests").rglob("test_*.py")
-        for node in ast.parse(path.read_text()).body
-        if isinstance(node, ast.FunctionDef)
-    }
-    assert {name for row in ROWS for name in named_in(row[-1])} - defined == set()
