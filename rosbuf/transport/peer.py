@@ -1,8 +1,10 @@
 """One connected node: its endpoints, the links to them, and what to do with each of its frames."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from rosbuf import _housekeeping
 from rosbuf.backends.base import BlockStorage
 from rosbuf.errors import PeerError
 from rosbuf.msg._cdr import MAX_MESSAGE_BYTES
@@ -40,6 +42,7 @@ class Peer:
         # Both by publisher id and subscription id.
         self._sending: dict[tuple[int, int], SendingLink] = {}
         self._receiving: dict[tuple[int, int], ReceivingLink] = {}
+        self._finished_with: deque[tuple[int, Receiver | None]] = deque()
         self._unacknowledged: set[ReceivingLink] = set()
         self._chunks = bytearray()
 
@@ -94,10 +97,8 @@ class Peer:
 
     def borrow(self, part: wire.Part, counted_by: Receiver | None) -> BlockStorage:
         def give_back() -> None:
-            with self._exchange.lock:
-                if counted_by is not None:
-                    counted_by.borrowed -= 1
-                self.channel.send(wire.Release(part.lease))
+            self._finished_with.append((part.lease, counted_by))
+            _housekeeping.soon(self._send_releases)
 
         storage = self.borrower.borrow(part, give_back)
         if counted_by is not None:
@@ -117,6 +118,16 @@ class Peer:
                 links.popitem()[1].end()
         self._unacknowledged.clear()
         self._chunks = bytearray()
+
+    def _send_releases(self) -> None:
+        # All in one turn at the lock: with a turn each, releases fell behind a flood of arrivals.
+        if self._finished_with:
+            with self._exchange.lock:
+                while self._finished_with:
+                    lease, counted_by = self._finished_with.popleft()
+                    if counted_by is not None:
+                        counted_by.borrowed -= 1
+                    self.channel.send(wire.Release(lease))
 
     def _send_locked(self, frame: wire.Frame) -> None:
         with self._exchange.lock:
