@@ -89,6 +89,11 @@ class ModelSubscription(Receiver):
         same_device = backend != "cuda" or ours.device == theirs.device
         return backend in self.endpoint.offers and ours.user == theirs.user and same_device
 
+    def may_refuse_unfinished_copies(self, publisher):
+        return (
+            publisher.process.traits.stream_memory_operations > self.process.traits.stream_memory_operations
+        )
+
     def record(self, publisher, index, buffer):
         taken = self.taken.setdefault(publisher, [])
         content, write = publisher.sent[index], storage_of(buffer).closed_write()
@@ -101,7 +106,7 @@ class ModelSubscription(Receiver):
         assert not self.options.complete_only or write.outcome() is Outcome.COMPLETE
         if not self.may_share(publisher, content.backend):
             assert buffer.backend_type == "cpu"
-        elif not self.process.has_refused_imports:
+        elif not self.process.has_refused_imports and not self.may_refuse_unfinished_copies(publisher):
             assert buffer.backend_type == content.backend
         taken.append((index, write))
 

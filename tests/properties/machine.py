@@ -6,6 +6,7 @@ on the state, and a rule with nothing to act on does nothing.
 
 import contextlib
 import gc
+import sys
 from collections import Counter
 
 from hypothesis import settings
@@ -24,9 +25,9 @@ def rarely(one_in=4):
     return st.sampled_from([False] * (one_in - 1) + [True])
 
 
-def times_the_profile(factor):
+def times_the_profile(factor, most=1000):
     """More examples for a test with more to explore, up to what the long profile has time for."""
-    return settings(max_examples=min(factor * settings().max_examples, 1000))
+    return settings(max_examples=min(factor * settings().max_examples, most))
 
 
 class Machine(RuleBasedStateMachine):
@@ -35,11 +36,30 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.reached = set()
+        self.cleanup = contextlib.ExitStack()
+        self._earlier_exception = sys.exc_info()[1]
+        self._inherited = {*vars(self), "_inherited"}
 
     def reach(self, state, when=True):
         assert state in self.MUST_REACH
         if when:
             self.reached.add(state)
+
+    def check_the_end(self):
+        """Let all work finish, and check what only then can be checked."""
+        raise NotImplementedError
+
+    def teardown(self):
+        with contextlib.ExitStack() as last, self.cleanup:
+            last.callback(self._let_go)
+            # After a failed step, its traceback holds Buffers, and that would be reported in its place.
+            if sys.exc_info()[1] is self._earlier_exception:
+                self.check_the_end()
+
+    def _let_go(self):
+        """Hypothesis keeps some finished machines, which must not keep their descriptors and threads."""
+        for name in vars(self).keys() - self._inherited:
+            delattr(self, name)
 
 
 @contextlib.contextmanager

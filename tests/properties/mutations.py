@@ -38,18 +38,13 @@ MUTATIONS = {
     "release before the reads have finished": Mutation(
         "backends/cuda/memory.py", "work.finished() and write.outcome()", "write.outcome()", DELIVERY
     ),
-    "a lease holds nothing": Mutation(
-        "transport/sharing.py",
-        "grant((holder, storage))",
-        "grant((holder, weakref.proxy(storage)))",
-        DELIVERY,
-    ),
-    "no release": Mutation(
+    "release on arrival": Mutation(
         "transport/peer.py",
-        "counted_by.borrowed -= 1\n                self.channel.send(wire.Release(part.lease))",
-        "counted_by.borrowed -= 1",
+        "borrow(part, give_back)",
+        "borrow(part, give_back() or (lambda: None))",
         DELIVERY,
     ),
+    "no release": Mutation("transport/peer.py", "self.channel.send(wire.Release(lease))", "pass", DELIVERY),
     "reuse after a lost connection": Mutation(
         "transport/sharing.py", "storage.block.retired = True", "pass", DELIVERY
     ),

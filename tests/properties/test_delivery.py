@@ -32,7 +32,9 @@ SUBSCRIPTION = st.fixed_dictionaries(
         "max_shared_buffers": st.sampled_from([32, 32, 2, 1, 0]),
     }
 )
-ODDITY = st.sampled_from([{}, {}, {"user": 1001}, {"device": "simulated-1"}])
+ODDITY = st.sampled_from(
+    [{}, {}, {"user": 1001}, {"device": "simulated-1"}, {"stream_memory_operations": False}]
+)
 BACKEND = st.sampled_from(["cuda", "cuda", "cuda", "shm", "cpu"])
 # Inline; over one frame; and over what a socket takes at once.
 SIZE = st.sampled_from([100] * 6 + [70_000, 300_000])
@@ -59,7 +61,7 @@ class Delivery(Machine):
 
     def __init__(self):
         super().__init__()
-        self.world = World()
+        self.world = self.cleanup.enter_context(World())
         self.traits = Traits()
         self.publishers = []
         self.subscriptions = []
@@ -109,7 +111,10 @@ class Delivery(Machine):
         remote, as_bytes = publisher.process is not held.process, held.buffer.backend_type == "cpu"
         eligible = subscription.may_share(publisher, held.content.backend)
         self.reach("a message arrived before its write had run", remote and held.outcome() is Outcome.PENDING)
-        self.reach("a message came again after a failed import", eligible and as_bytes)
+        self.reach(
+            "a message came again after a failed import",
+            eligible and as_bytes and held.process.has_refused_imports,
+        )
         self.reach(
             "a hoarder was given a copy", remote and not (as_bytes or storage_of(held.buffer).received)
         )
@@ -354,12 +359,11 @@ class Delivery(Machine):
     def no_honest_peer_is_thrown_out(self):
         assert [line for line in self.world.records.lines if "dropped the connection" in line] == []
 
-    def teardown(self):
-        with self.world:
-            self.finish()
-            self.check_nothing_hangs_or_is_wrong()
-            self.check_every_loss_is_counted()
-            self.check_everything_is_freed()
+    def check_the_end(self):
+        self.finish()
+        self.check_nothing_hangs_or_is_wrong()
+        self.check_every_loss_is_counted()
+        self.check_everything_is_freed()
 
     def finish(self):
         self.world.settle()
@@ -410,4 +414,4 @@ class Delivery(Machine):
 
 @pytest.mark.timeout(600)
 def test_delivery_keeps_its_guarantees_under_any_schedule():
-    run(Delivery, budget=times_the_profile(4))
+    run(Delivery, budget=times_the_profile(4, most=500))

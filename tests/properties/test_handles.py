@@ -20,7 +20,7 @@ from rosbuf.backends.cuda.streams import Event
 from rosbuf.buffer import storage_of
 from rosbuf.testing import SimulatedDriver, simulate_cuda
 from tests.properties.machine import CHOICE, Machine, choose, rarely, run, times_the_profile
-from tests.support import PATIENCE_SEC, queue_copy, until
+from tests.support import PATIENCE_SEC, queue_copy
 
 SIZE = 256
 SLOTS = 512
@@ -60,6 +60,13 @@ class Bench:
         results = np.empty_like(CONTENTS)
         self.backend.streams.transfer(results.ctypes.data, self.result_address(0), results.nbytes)
         return results
+
+    def finish_all(self):
+        for stream in reversed(self.streams):
+            self.finish(stream)
+        self.before_host_wait()
+        for stream in (*self.streams, *self.backend.streams._copy_streams):
+            stream.synchronize()
 
     def close(self):
         self.driver.free(self._memory)
@@ -172,8 +179,8 @@ class Handles(Machine):
     def __init__(self, bench):
         super().__init__()
         self.bench = bench
-        self.cleanup = contextlib.ExitStack()
         self.cleanup.enter_context(bench.session())
+        self.cleanup.callback(bench.finish_all)
         self.busy_before = bench.backend.pool.busy_blocks
         self.buffers = []
         self.handles = []
@@ -342,32 +349,25 @@ class Handles(Machine):
             if view.stream is None:
                 self.get(view)
 
-    def teardown(self):
-        with self.cleanup:
-            for stream in reversed(self.bench.streams):
-                self.bench.finish(stream)
-            self.bench.before_host_wait()
-            for stream in self.bench.streams:
-                stream.synchronize()
-            found = [(each.buffer.to_bytes(), CONTENTS[each.content].tobytes()) for each in self.buffers]
-            self.buffers = self.handles = self.views = []
-        assert np.array_equal(self.bench.results()[: len(self.expected)], CONTENTS[self.expected])
-        assert all(actual == expected for actual, expected in found)
-        until(self.all_blocks_are_back)
-
-    def all_blocks_are_back(self):
-        for stream in self.bench.backend.streams._copy_streams:
-            stream.synchronize()
-        return self.bench.backend.pool.busy_blocks <= self.busy_before
+    def check_the_end(self):
+        self.bench.finish_all()
+        reads_are_right = np.array_equal(self.bench.results()[: len(self.expected)], CONTENTS[self.expected])
+        assert reads_are_right, "a read did not see its Buffer's write"
+        assert all(each.buffer == CONTENTS[each.content].tobytes() for each in self.buffers), "a wrong Buffer"
+        self.buffers = self.handles = self.views = []
+        pool = self.bench.backend.pool
+        pool.reclaim()  # asks the streams of views and unclosed handles how far they have come
+        self.bench.finish_all()
+        assert pool.busy_blocks <= self.busy_before
 
 
 @pytest.mark.timeout(600)
 def test_reads_see_their_write_under_any_schedule():
     with simulate_cuda(SimulatedDriver(automatic=False)), contextlib.closing(SteppedBench()) as bench:
-        run(Handles, bench, budget=times_the_profile(4))
+        run(Handles, bench, budget=times_the_profile(4, most=800))
 
 
 @pytest.mark.timeout(600)
 def test_reads_see_their_write_behind_latches(cuda):
     with contextlib.closing(LatchedBench()) as bench:
-        run(Handles, bench, budget=times_the_profile(2))
+        run(Handles, bench, budget=times_the_profile(2, most=400))

@@ -6,7 +6,7 @@ import pytest
 import rosbuf
 from rosbuf._storage import Outcome
 from rosbuf.buffer import storage_of
-from tests.properties.world import KEEP_ALL, Qos, World
+from tests.properties.world import KEEP_ALL, Qos, Traits, World
 from tests.support import image, is_intact, number
 
 
@@ -126,3 +126,17 @@ def test_a_message_asked_for_again_keeps_its_place(world, backend):
     assert [number(each) for each in messages] == [0, 1, 2, 3]
     assert all(map(is_intact, messages))
     assert hop.sender.links[0].report().delivered == 4
+
+
+@pytest.mark.parametrize(("share", "backend"), [(32, "cuda"), (0, "cpu")])
+def test_a_subscriber_whose_streams_cannot_wait_gets_a_message_once_it_is_written(world, share, backend):
+    """Otherwise its handles, or its whole node while it copies, would wait for another process's GPU."""
+    camera, sink = world.start("camera"), world.start("sink", Traits(stream_memory_operations=False))
+    hop = Hop(camera, sink, max_shared_buffers=share)
+    hop.sender.publish(image(1, camera.write("cuda", 1)))
+    world.deliver()
+    assert sink.take(hop.receiver) is None
+    world.settle()
+    message = sink.take(hop.receiver)
+    assert message.data.backend_type == backend
+    assert is_intact(message)
