@@ -130,7 +130,7 @@ class CudaStorage(BlockStorage):
         return copy
 
     def can_send_unfinished(self) -> bool:
-        return self.backend.table.streams_can_signal
+        return self.backend.table.streams_can_signal and self.block.table.device_address is not None
 
     def work_finished(self) -> Callable[[], bool]:
         work, write = self.work, self.write
