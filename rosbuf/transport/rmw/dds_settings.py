@@ -1,0 +1,56 @@
+"""Cyclone DDS's configuration, from ROS's environment variables and the user's own."""
+
+import os
+from collections.abc import Mapping
+from xml.sax.saxutils import quoteattr
+
+from rosbuf.errors import ConfigurationError
+
+_RANGES = ("SUBNET", "LOCALHOST", "OFF", "SYSTEM_DEFAULT")
+_FOR_ROS = (
+    # With the default 1.3 kB fragments, a 1080p frame takes Fast DDS about a second to put together.
+    "<General><MaxMessageSize>65000B</MaxMessageSize><FragmentSize>62000B</FragmentSize></General>"
+    # Cyclone rejects the type descriptions of Fast DDS (vendor 1.15), and with them its endpoints.
+    "<Compatibility><IgnoreTypeInformation>1.15</IgnoreTypeInformation></Compatibility>"
+    '<Internal><SocketReceiveBufferSize min="default" max="16MB"/>'
+    # A writer waits while this much is unacknowledged. The default, less than one frame, would let
+    # one stopped reader hold up the others.
+    "<Watermarks><WhcHigh>256MB</WhcHigh><WhcHighInit>256MB</WhcHighInit>"
+    "<WhcAdaptive>false</WhcAdaptive></Watermarks></Internal>"
+)
+_NO_MULTICAST = "<General><AllowMulticast>false</AllowMulticast></General>"
+_FINDABLE = (
+    # Well-known ports, at which nodes without multicast look. Domain 232 has room for about 60.
+    "<ParticipantIndex>auto</ParticipantIndex><MaxAutoParticipantIndex>60</MaxAutoParticipantIndex>"
+    # Left to itself, Cyclone gives up on a silent peer, and never finds a node started there later.
+    "<SPDPInterval>3s</SPDPInterval><InitialLocatorPruneDelay>inf</InitialLocatorPruneDelay>"
+)
+
+
+def configuration(environment: Mapping[str, str]) -> str:
+    """A list of sources, in which later ones override earlier ones."""
+    ours = f"<CycloneDDS><Domain>{_FOR_ROS}</Domain></CycloneDDS>"
+    discovery = f"<CycloneDDS><Domain>{_discovery(environment)}</Domain></CycloneDDS>"
+    return ",".join([ours, discovery, environment.get("CYCLONEDDS_URI", "")])
+
+
+def _discovery(environment: Mapping[str, str]) -> str:
+    reach = environment.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "").strip() or "SUBNET"
+    if reach not in _RANGES:
+        raise ConfigurationError(
+            f"ROS_AUTOMATIC_DISCOVERY_RANGE cannot be {reach!r}; give one of {', '.join(_RANGES)}"
+        )
+    peers = [peer.strip() for peer in environment.get("ROS_STATIC_PEERS", "").split(";") if peer.strip()]
+    if environment.get("ROS_LOCALHOST_ONLY", "").strip() == "1":  # older, and in ROS it wins
+        reach, peers = "LOCALHOST", []
+    if reach == "SYSTEM_DEFAULT":
+        return ""
+    if reach == "OFF":
+        # Participants heed only those with the same tag.
+        alone = f"<ParticipantIndex>none</ParticipantIndex><Tag>{os.urandom(8).hex()}</Tag>"
+        return f"{_NO_MULTICAST}<Discovery>{alone}</Discovery>"
+    if reach == "LOCALHOST":
+        peers.append("127.0.0.1")
+    listed = "".join(f"<Peer address={quoteattr(peer)}/>" for peer in peers)
+    discovery = f"<Discovery>{_FINDABLE}{listed and f'<Peers>{listed}</Peers>'}</Discovery>"
+    return _NO_MULTICAST + discovery if reach == "LOCALHOST" else discovery
