@@ -1,0 +1,3 @@
+from rosbuf.tools.cli import main
+
+main()

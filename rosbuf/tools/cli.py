@@ -1,0 +1,39 @@
+"""The `rosbuf` command's arguments. Each subcommand imports what it needs when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from rosbuf.errors import ConfigurationError, RosbufError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _group() -> None:
+    """Tools for rosbuf nodes."""
+
+
+@app.command()
+def bridge(
+    from_ros: Annotated[
+        list[str] | None, typer.Option(metavar="TOPIC", help="Relay from ROS to rosbuf nodes. Repeatable.")
+    ] = None,
+    to_ros: Annotated[
+        list[str] | None, typer.Option(metavar="TOPIC", help="Relay from rosbuf nodes to ROS. Repeatable.")
+    ] = None,
+) -> None:
+    """Relay topics between this machine's rosbuf nodes and ROS, through your rclpy and its RMW."""
+    if not (from_ros or to_ros):
+        raise ConfigurationError("there is nothing to relay; give --from-ros TOPIC or --to-ros TOPIC")
+    from rosbuf.tools.bridge import run_bridge
+
+    run_bridge(from_ros or [], to_ros or [])
+
+
+def main() -> None:
+    try:
+        app(prog_name="rosbuf")
+    except RosbufError as error:
+        sys.exit(f"error: {error}")
