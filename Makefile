@@ -25,15 +25,17 @@ demo: .venv/run-$(CUDA)
 	$(BIN)/rosbuf-depth run out/clip.avi --out out/demo --model seeded-small --hfov 60
 
 test: .venv/test-$(CUDA)
-	$(BIN)/python -m pytest -m 'not slow'
+	$(BIN)/python -m pytest -m 'not slow and not ros'
 
 test-all: .venv/test-$(CUDA)
-	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -m 'not ros'
 
 lint: .venv/lint .venv/test-$(CUDA)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+include tests/rclpy_peer/ros.mk
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
