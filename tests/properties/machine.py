@@ -9,10 +9,11 @@ import gc
 import sys
 from collections import Counter
 
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
+MOST_SEEDS = 4  # a second is tried only if the first missed a state
 CHOICE = st.integers(0, 11)
 
 
@@ -38,7 +39,6 @@ class Machine(RuleBasedStateMachine):
         self.reached = set()
         self.cleanup = contextlib.ExitStack()
         self._earlier_exception = sys.exc_info()[1]
-        self._inherited = {*vars(self), "_inherited"}
 
     def reach(self, state, when=True):
         assert state in self.MUST_REACH
@@ -50,16 +50,10 @@ class Machine(RuleBasedStateMachine):
         raise NotImplementedError
 
     def teardown(self):
-        with contextlib.ExitStack() as last, self.cleanup:
-            last.callback(self._let_go)
+        with self.cleanup:
             # After a failed step, its traceback holds Buffers, and that would be reported in its place.
             if sys.exc_info()[1] is self._earlier_exception:
                 self.check_the_end()
-
-    def _let_go(self):
-        """Hypothesis keeps some finished machines, which must not keep their descriptors and threads."""
-        for name in vars(self).keys() - self._inherited:
-            delattr(self, name)
 
 
 @contextlib.contextmanager
@@ -87,7 +81,9 @@ def run(machine_type, *arguments, budget=None):
 
     Counted.__name__ = machine_type.__name__
     with cheap_collections():
-        run_state_machine_as_test(make, settings=budget)
+        for number in range(MOST_SEEDS):
+            run_state_machine_as_test(seed(number)(make), settings=budget)
+            if not (missed := [state for state in machine_type.MUST_REACH if not examples_reaching[state]]):
+                break
     print(*(f"{count:5} examples: {state}" for state, count in examples_reaching.most_common()), sep="\n")
-    missed = [state for state in machine_type.MUST_REACH if not examples_reaching[state]]
     assert not missed, f"never reached: {missed}"

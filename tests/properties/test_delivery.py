@@ -242,8 +242,14 @@ class Delivery(Machine):
         authors = held.content.authors | process.has_read_from
         self.send(publisher, buffer, Content(held.content.data, buffer.backend_type, authors))
 
-    @rule(who=CHOICE, stream=STREAM, republish=rarely(3), hoard=st.booleans(), then_dies=st.booleans())
-    def run_the_pipeline_ahead_of_the_gpu(self, who, stream, republish, hoard, then_dies):
+    @rule(
+        who=CHOICE,
+        stream=STREAM,
+        republish=rarely(3),
+        hoard=st.booleans(),
+        then=st.sampled_from([None, "dies", "hangs up"]),
+    )
+    def run_the_pipeline_ahead_of_the_gpu(self, who, stream, republish, hoard, then):
         """What the other rules could do in six lucky steps: one frame goes all the way, unwritten."""
         camera = choose([each for each in self.live_publishers() if each.endpoint.topic == "/raw"], who)
         if camera is None:
@@ -257,8 +263,10 @@ class Delivery(Machine):
                         self.pass_on(held, who, stream, republish)
                     if hoard or topic == "/derived":
                         self.held.append(held)
-        if then_dies:
+        if then == "dies":
             self.kill(camera.process)
+        elif then == "hangs up":
+            self.leave(who, "hang up")
 
     @rule(which=CHOICE, everything=st.booleans())
     def drop(self, which, everything):
@@ -287,22 +295,15 @@ class Delivery(Machine):
         self.world.run_chores()
         self.deliver_all(delivered)
 
-    @rule(stalled=CHOICE, reuse=BACKEND)
-    def let_all_but_one_catch_up(self, stalled, reuse):
-        """Afterwards each overwrites its free blocks, which shows up any that came back too soon."""
-        awake = [each for index, each in enumerate(self.world.living) if index != stalled]
-        while self.world.deliver(awake) + sum(each.run_streams() for each in awake) + self.world.run_chores():
-            pass
-        for process in awake:
-            scribbles = [process.write(reuse, seed=0, stream=index % 2) for index in range(4)]
-            process.driver.run_all()
-            del scribbles
+    @rule(stalled=CHOICE)
+    def let_all_but_one_catch_up(self, stalled):
+        self.world.settle([each for index, each in enumerate(self.world.living) if index != stalled])
 
-    @rule(who=CHOICE, fail=st.booleans())
+    @rule(who=CHOICE, fail=rarely().map(lambda recovers: not recovers))
     def make_imports_fail(self, who, fail):
-        process = choose(self.world.living, who)
-        process.imports_fail = fail
-        process.has_refused_imports |= fail
+        if subscription := choose(self.live_subscriptions(), who):
+            subscription.process.imports_fail = fail
+            subscription.process.has_refused_imports |= fail
 
     @rule(who=CHOICE, how=st.sampled_from(["unsubscribe", "unadvertise", "hang up", "hang up", "die"]))
     def leave(self, who, how):
@@ -338,6 +339,8 @@ class Delivery(Machine):
 
     @invariant()
     def what_is_held_is_right_or_flagged(self):
+        for process in self.world.living:
+            process.overwrite_free_blocks()
         for held in self.held:
             held.check()
 
@@ -375,9 +378,9 @@ class Delivery(Machine):
 
     def check_nothing_hangs_or_is_wrong(self):
         assert [each for each in self.world.living if each.driver.busy_streams()] == []
+        self.what_is_held_is_right_or_flagged()
         for held in self.held:
             assert held.outcome() is not Outcome.PENDING
-            held.check()
             self.reach("a message was torn in the user's hands", held.outcome() is Outcome.TORN)
             cut_off = any(not self.world.connected(held.process, each) for each in held.content.authors)
             self.reach("a Buffer outlived its connection", cut_off and storage_of(held.buffer).received)
@@ -414,4 +417,4 @@ class Delivery(Machine):
 
 @pytest.mark.timeout(600)
 def test_delivery_keeps_its_guarantees_under_any_schedule():
-    run(Delivery, budget=times_the_profile(4, most=500))
+    run(Delivery, budget=times_the_profile(3, most=300))

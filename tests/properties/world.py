@@ -6,10 +6,12 @@ background chores are done and who dies.
 """
 
 import contextlib
+import ctypes
 import functools
 import logging
 import select
 import socket
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,7 +68,10 @@ class Process:
         self.cuda = CudaBackend(self.driver)
         self.backends = Registry()
         for backend in (self.cuda, ShmBackend()):
-            backend.import_block = functools.partial(self._import, backend.import_block)
+            # Weakly, because the collector cannot see a cycle that runs through a NumPy view of a block.
+            backend.import_block = functools.partial(
+                Process._import, weakref.proxy(self), backend.import_block
+            )
             self.backends.started[backend.name] = backend
         self.streams = [self.cuda.streams.create_stream() for _ in range(2)]
         identity = NodeIdentity(name, f"/{name}", traits.host, f"process of {name}", traits.rmw)
@@ -136,6 +141,13 @@ class Process:
 
     def busy_blocks(self):
         return sum(backend.pool.busy_blocks for backend in self.backends.started.values())
+
+    def overwrite_free_blocks(self):
+        """As their next user might at any moment, which shows up a block that came back too soon."""
+        for backend in self.backends.started.values():
+            backend.pool.reclaim()
+            for block in backend.pool._idle:
+                ctypes.memset(block.address, 0xEE, 64)
 
     def has_unfinished_writes(self):
         rows = np.asarray(self.cuda.table.words).reshape(-1, 4)
@@ -251,15 +263,23 @@ class World:
                 self.serve(end, 8)
             turns += 1
 
-    def settle(self):
-        """Let everything happen that can."""
-        while self.deliver() + sum(each.run_streams() for each in self.living) + self.run_chores():
+    def settle(self, awake=None):
+        """Let everything happen that can, in the processes in `awake` or in all."""
+        while (
+            self.deliver(awake) + sum(each.run_streams() for each in awake or self.living) + self.run_chores()
+        ):
             pass
 
     def close(self):
         with self._cleanup:
             for end in list(self.ends):
                 self.hang_up(end)
+            for exchange in [each.exchange for each in self.processes]:  # those of the dead are still whole
+                with exchange.lock:
+                    for channel in list(exchange.peers):
+                        exchange.disconnect(channel)
+                for endpoint in list(exchange.endpoints.values()):
+                    exchange.remove(endpoint)
             # The dead run too, so that no chore is left waiting for them.
             while sum(each.run_streams() for each in self.processes) + self.run_chores():
                 pass
