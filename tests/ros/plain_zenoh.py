@@ -122,12 +122,13 @@ class PlainNode:
         key = f"{self.domain}/{topic.strip('/')}/{type_}"
         return f"{token}/backends:{backends}" if channels else token, key, channels
 
-    def subscribe(self, topic="/frames", type_=IMAGE, qos=RELIABLE, backends="cpu:"):
+    def subscribe(self, topic="/frames", type_=IMAGE, qos=RELIABLE, backends="cpu:", pause_sec=0):
         """Returns the list that it fills."""
         token, key, channels = self.describe("MS", topic, type_, qos, backends)
         received = []
 
         def on_sample(sample):
+            time.sleep(pause_sec)
             sequence, time_ns, gid_size, gid = struct.unpack("<qqB16s", bytes(sample.attachment))
             assert gid_size == 16
             received.append(Received(sequence, time_ns, gid, bytes(sample.payload), sample))

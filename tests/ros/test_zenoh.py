@@ -1,6 +1,7 @@
 """Nodes on rmw_zenoh_cpp with peers that share no code with them, and the settings of their sessions."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -244,6 +245,19 @@ def test_what_a_process_published_just_before_it_exits_arrives(router, spawn, sh
     assert camera.exit() == 0
     until(lambda: len(received) == 5)
     assert numbers(received) == list(range(5))
+
+
+def test_closing_a_node_does_not_cut_off_a_slow_subscriber(router, nodes, monkeypatch):
+    small_buffers = ";transport/link/tcp/so_sndbuf=100000"
+    monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", os.environ["ZENOH_CONFIG_OVERRIDE"] + small_buffers)
+    received = router.node("kilted").subscribe(pause_sec=0.01)
+    for count in range(20, 120, 20):  # a careless close loses the last frame only now and then
+        with nodes() as node:
+            publisher = matched(node, qos=KEEP_ALL)
+            for seed in range(count - 20, count):
+                publisher.publish(frame(seed, 300_000))
+        until(lambda count=count: len(received) == count)
+    assert numbers(received) == list(range(100))
 
 
 def test_a_stopped_subscriber_beyond_the_local_lane_holds_up_nobody(router, nodes, spawn, tmp_path):

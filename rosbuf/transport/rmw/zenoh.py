@@ -23,7 +23,7 @@ try:
 
     from rosbuf.transport.rmw import zenoh_wire as wire
     from rosbuf.transport.rmw.zenoh_arrivals import Roster, Sequencer
-    from rosbuf.transport.rmw.zenoh_session import describe, open_session
+    from rosbuf.transport.rmw.zenoh_session import close_session, describe, open_session
 except ModuleNotFoundError as error:
     raise MissingExtraError(error.name or "zenoh", "zenoh") from error
 
@@ -76,10 +76,7 @@ class ZenohMiddleware(Middleware):
 
     def close(self) -> None:
         _undeclare(self._declared)
-        try:
-            self._session.close()  # type: ignore[no-untyped-call]
-        except zenoh.ZError as error:
-            self._node.log.warning("zenoh gave up on a peer while closing: %s", describe(error))
+        close_session(self._session, self._node.log)
         self._jobs.put(None)
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
@@ -139,7 +136,7 @@ class _Writer:
         self._publisher.put(bytes(cdr), attachment=attachment.pack())
 
     def close(self) -> None:
-        """What was written is in the session's queues, which closing the session empties."""
+        """What was written is in the session's queues, which outlast this writer."""
         _undeclare(self._declared)
 
 

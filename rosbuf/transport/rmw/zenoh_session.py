@@ -1,14 +1,19 @@
-"""Opens a zenoh session that is configured as rmw_zenoh's would be."""
+"""Opens a zenoh session that is configured as rmw_zenoh's would be, and closes it without loss."""
 
+import contextlib
 import json
 import logging
+import math
 import os
 import re
+import time
+from pathlib import Path
 
 import zenoh
 
 from rosbuf import _process
 from rosbuf.errors import ConfigurationError
+from rosbuf.transport.exchange import CLOSE_PATIENCE_SEC
 
 _ONE_SIDE_DIALS = {"peer": {"to_router": "always", "to_peer": "greater-zid"}}
 _DEFAULTS = {
@@ -26,6 +31,7 @@ _DEFAULTS = {
         "link": {"tx": {"lease": 60_000, "keep_alive": 2}},
     },
 }
+_POLL_SEC = 0.005
 _first_user: str | None = None
 
 
@@ -34,7 +40,7 @@ def open_session(log: logging.Logger) -> zenoh.Session:
     # zenoh starts its threads once, and a fork leaves them behind: opening would wait for ever.
     _first_user = _first_user or _process.identity
     _process.check_not_inherited(_first_user, "zenoh runtime")
-    config = load_config(log)
+    config = _load_config(log)
     try:
         return zenoh.open(config)
     except zenoh.ZError as error:
@@ -44,7 +50,43 @@ def open_session(log: logging.Logger) -> zenoh.Session:
         ) from error
 
 
-def load_config(log: logging.Logger) -> zenoh.Config:
+def close_session(session: zenoh.Session, log: logging.Logger) -> None:
+    """zenoh has no flush, and closing while a socket is full can lose the last message. So wait for TCP."""
+    if session.is_closed():
+        return
+    links = [link for link in session.info.links() if link.src.startswith(("tcp/", "tls/"))]
+    ports = {(_port(link.src), _port(link.dst)) for link in links}
+    least, deadline, quiet = math.inf, 0.0, 0
+    while quiet < 2:  # after one look, zenoh may be just about to refill the socket
+        time.sleep(_POLL_SEC)
+        unsent = _unacknowledged_bytes(ports)
+        quiet = 0 if unsent else quiet + 1
+        if unsent < least:
+            least, deadline = unsent, time.monotonic() + CLOSE_PATIENCE_SEC
+        elif time.monotonic() > deadline:
+            break
+    try:
+        session.close()  # type: ignore[no-untyped-call]
+    except zenoh.ZError as error:
+        log.warning("zenoh gave up on a peer while closing: %s", describe(error))
+
+
+def _port(locator: str) -> int:
+    return int(locator.partition("?")[0].rpartition(":")[2])
+
+
+def _unacknowledged_bytes(ports: set[tuple[int, int]]) -> int:
+    """Of the TCP connections with these local and remote ports."""
+    total = 0
+    for table in ("/proc/self/net/tcp", "/proc/self/net/tcp6"):
+        with contextlib.suppress(OSError):
+            for row in re.finditer(r"\w+:(\w{4}) \w+:(\w{4}) \w\w (\w{8}):", Path(table).read_text()):
+                local, remote, queued = (int(field, 16) for field in row.groups())
+                total += queued if (local, remote) in ports else 0
+    return total
+
+
+def _load_config(log: logging.Logger) -> zenoh.Config:
     if path := os.environ.get("ZENOH_SESSION_CONFIG_URI"):
         try:
             config = zenoh.Config.from_file(path)
