@@ -7,6 +7,7 @@ from typing import NamedTuple
 import xxhash
 
 from rosbuf.transport.endpoints import Endpoint
+from rosbuf.transport.rmw.dds_names import dds_type, ros_type  # rmw_zenoh spells types as DDS does
 
 DEFAULT_DEPTH = 42
 # From 0.10.5, a publisher of a type with a uint8[] sends on this channel, and only to those who ask for it.
@@ -43,13 +44,13 @@ class NodeKeys(NamedTuple):
 
     def endpoint_token(self, entity: int, endpoint: Endpoint) -> str:
         parts = [self._token(entity, "MP" if endpoint.publishes else "MS"), _mangle(endpoint.topic)]
-        parts += [_wire_type(endpoint.type_name), endpoint.type_hash, _qos(endpoint)]
+        parts += [dds_type(endpoint.type_name), endpoint.type_hash, _qos(endpoint)]
         if not endpoint.publishes and not endpoint.transient_local:
             parts.append(_ASKS_FOR_CPU_CHANNEL)
         return "/".join(parts)
 
     def data_key(self, endpoint: Endpoint) -> str:
-        return f"{self.domain_id}{endpoint.topic}/{_wire_type(endpoint.type_name)}/{endpoint.type_hash}"
+        return f"{self.domain_id}{endpoint.topic}/{dds_type(endpoint.type_name)}/{endpoint.type_hash}"
 
     def _token(self, entity: int, kind: str) -> str:
         namespace = _mangle(self.namespace or "/")
@@ -79,7 +80,7 @@ def parse_token(token: str) -> EndpointToken | HostToken | None:
         id=0,
         publishes=match["kind"] == "MP",
         topic=_unmangle(match["topic"]),
-        type_name=re.sub(r"::dds_(::\w+)_$", r"\1", match["type"]).replace("::", "/"),
+        type_name=ros_type(match["type"]),
         type_hash=match["hash"],
         reliable=match["reliability"] != _BEST_EFFORT,
         transient_local=match["durability"] == _TRANSIENT_LOCAL,
@@ -115,11 +116,6 @@ def _mangle(name: str) -> str:
 
 def _unmangle(part: str) -> str:
     return part.replace("%", "/")
-
-
-def _wire_type(type_name: str) -> str:
-    *scopes, name = type_name.split("/")
-    return "::".join([*scopes, "dds_", f"{name}_"])
 
 
 def _qos(endpoint: Endpoint) -> str:
