@@ -58,7 +58,7 @@ class Machine(RuleBasedStateMachine):
 
 @contextlib.contextmanager
 def cheap_collections():
-    """Keeps the test session's own objects out of the collection that follows each example."""
+    """Keeps the test session's own objects out of the collection that an example may make."""
     gc.freeze()
     try:
         yield
@@ -76,7 +76,6 @@ def run(machine_type, *arguments, budget=None):
             examples_reaching.update(self.reached)
 
     def make():
-        gc.collect()
         return Counted(*arguments)
 
     Counted.__name__ = machine_type.__name__

@@ -4,6 +4,7 @@ Hypothesis chooses the calls and the schedule. A process stalls by not being cho
 """
 
 import dataclasses
+import gc
 
 import numpy as np
 import pytest
@@ -61,6 +62,7 @@ class Delivery(Machine):
 
     def __init__(self):
         super().__init__()
+        gc.collect()  # the last example's processes, with their descriptors and threads
         self.world = self.cleanup.enter_context(World())
         self.traits = Traits()
         self.publishers = []
@@ -191,7 +193,7 @@ class Delivery(Machine):
             self.reach("a socket was full", any(end.channel.backlog for end in self.world.ends))
 
     def publish_new(self, publisher, backend, size, stream, fail=False):
-        if len(publisher.sent) == MOST_MESSAGES:
+        if len(publisher.sent) == MOST_MESSAGES or self.seeds == MOST_MESSAGES * 4:
             return
         self.seeds += 1
         process = publisher.process

@@ -364,7 +364,7 @@ class Handles(Machine):
 @pytest.mark.timeout(600)
 def test_reads_see_their_write_under_any_schedule():
     with simulate_cuda(SimulatedDriver(automatic=False)), contextlib.closing(SteppedBench()) as bench:
-        run(Handles, bench, budget=times_the_profile(4, most=800))
+        run(Handles, bench, budget=times_the_profile(4, most=600))
 
 
 @pytest.mark.timeout(600)

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import logging
+import resource
 import select
 import socket
 import weakref
@@ -62,6 +63,7 @@ class Process:
         self.driver = SimulatedDriver(
             automatic=False,
             uuid=traits.device,
+            total_memory=2**40,  # pages that are never touched cost nothing
             can_export=traits.can_export,
             stream_memory_operations=traits.stream_memory_operations,
         )
@@ -191,6 +193,9 @@ class World:
         self.log = logging.Logger("world")
         self._unnoticed_deaths = []
         self._cleanup = contextlib.ExitStack()
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)  # one process holds the descriptors of several
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+        self._cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
         self.run_chores = self._cleanup.enter_context(_housekeeping.taken_over())
         self.run_chores()  # those of earlier tests
         for log in (self.log, logging.getLogger("rosbuf")):
