@@ -13,10 +13,9 @@ _FOR_ROS = (
     # Cyclone rejects the type descriptions of Fast DDS (vendor 1.15), and with them its endpoints.
     "<Compatibility><IgnoreTypeInformation>1.15</IgnoreTypeInformation></Compatibility>"
     '<Internal><SocketReceiveBufferSize min="default" max="16MB"/>'
-    # A writer waits while this much is unacknowledged. The default, less than one frame, would let
-    # one stopped reader hold up the others.
-    "<Watermarks><WhcHigh>256MB</WhcHigh><WhcHighInit>256MB</WhcHighInit>"
-    "<WhcAdaptive>false</WhcAdaptive></Watermarks></Internal>"
+    # A large frame overflows Fast DDS's default buffer, and each round of repair waits for a heartbeat.
+    # At Cyclone's 100 ms, a reliable reader on a busy machine falls behind and misses frames.
+    '<HeartbeatInterval min="2ms" minsched="5ms" max="1s">10ms</HeartbeatInterval></Internal>'
 )
 _NO_MULTICAST = "<General><AllowMulticast>false</AllowMulticast></General>"
 _FINDABLE = (
