@@ -10,7 +10,7 @@ from depth.geometry import Size
 from depth.network.architecture import Architecture, Tensors
 from depth.network.folding import fold_weights
 from depth.network.forward import forward
-from depth.network.torch_operations import TorchOperations
+from depth.network.fused_operations import FusedOperations
 
 
 class TorchEngine:
@@ -20,7 +20,7 @@ class TorchEngine:
     def __init__(self, tensors: Tensors, size: Size) -> None:
         architecture = Architecture.of(tensors)
         # The graph holds only the weights' addresses, so they are kept alive here.
-        self._operations = TorchOperations(fold_weights(tensors, size), "cuda", torch.float16)
+        self._operations = FusedOperations(fold_weights(tensors, size))
         image = torch.zeros((1, 3, *size), device="cuda")
         self._graph = torch.cuda.CUDAGraph()
 

@@ -41,7 +41,7 @@ class Operations(Protocol[T]):
     def attention(self, qkv: T, width: int) -> T:
         """Self-attention over tokens that hold query, key and value side by side, each `width` wide."""
 
-    def conv(self, x: T, layer: str, stride: int = 1, padding: int = 0) -> T: ...
+    def conv(self, x: T, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> T: ...
 
     def conv_transpose(self, x: T, layer: str, stride: int) -> T: ...
 
@@ -63,7 +63,7 @@ def forward(ops: Operations[T], architecture: Architecture, image: T, size: Size
     pyramid = [ops.aside(partial(_pyramid_level, ops, tap, level)) for level, tap in enumerate(taps)]
     x = _fuse(ops, pyramid, grid)
     x = ops.resize(ops.conv(x, f"{SCRATCH}.output_conv1", padding=1), size)
-    x = ops.relu(ops.conv(x, f"{SCRATCH}.outputs.0", padding=1))
+    x = ops.conv(x, f"{SCRATCH}.outputs.0", padding=1, relu=True)
     # In half precision, exp would overflow at a logit of 11.
     x = ops.to_float32(ops.conv(x, f"{SCRATCH}.outputs.2"))
     return ops.exp(ops.channel(x, 0)), ops.relu(ops.channel(x, 1))
@@ -115,5 +115,5 @@ def _fuse(ops: Operations[T], pyramid: list[Callable[[], T]], grid: Size) -> T:
 
 
 def _residual_unit(ops: Operations[T], x: T, unit: str) -> T:
-    hidden = ops.relu(ops.conv(ops.relu(x), f"{unit}.conv1", padding=1))
+    hidden = ops.conv(ops.relu(x), f"{unit}.conv1", padding=1, relu=True)
     return ops.add(x, ops.conv(hidden, f"{unit}.conv2", padding=1))

@@ -117,8 +117,9 @@ class _OnnxOperations:
         mixed = self._node("MatMul", self._node("Softmax", scores, axis=-1), value)
         return self._reshape(self._node("Transpose", mixed, perm=[0, 2, 1, 3]), 1, -1, width)
 
-    def conv(self, x: str, layer: str, stride: int = 1, padding: int = 0) -> str:
-        return self._node("Conv", x, *self._layer(layer), strides=[stride] * 2, pads=[padding] * 4)
+    def conv(self, x: str, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> str:
+        y = self._node("Conv", x, *self._layer(layer), strides=[stride] * 2, pads=[padding] * 4)
+        return self.relu(y) if relu else y
 
     def conv_transpose(self, x: str, layer: str, stride: int) -> str:
         return self._node("ConvTranspose", x, *self._layer(layer), strides=[stride] * 2)

@@ -73,8 +73,9 @@ class TorchOperations:
         query, key, value = heads.permute(2, 0, 3, 1, 4)
         return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
-    def conv(self, x: Tensor, layer: str, stride: int = 1, padding: int = 0) -> Tensor:
-        return functional.conv2d(x, *self._layer(layer), stride=stride, padding=padding)
+    def conv(self, x: Tensor, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> Tensor:
+        y = functional.conv2d(x, *self._layer(layer), stride=stride, padding=padding)
+        return y.relu() if relu else y
 
     def conv_transpose(self, x: Tensor, layer: str, stride: int) -> Tensor:
         return functional.conv_transpose2d(x, *self._layer(layer), stride=stride)

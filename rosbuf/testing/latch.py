@@ -24,7 +24,7 @@ class Latch:
         self.timed_out = False
         self._timer = threading.Timer(timeout_sec, self._time_out)
         self._timer.daemon = True
-        driver.wait_word(self._table.done_address(0), 1, self._stream.handle)
+        self._table.hold(self._stream, row=0, generation=1)
         self._timer.start()
 
     def open(self) -> None:

@@ -174,10 +174,11 @@ class SimulatedDriver:
         return address
 
     def unregister_host(self, address: int) -> None:
-        for stream in self.busy_streams():  # as the real one does, it outwaits the streams
-            point = self._end_of(stream)
-            with self._changed:
-                self._changed.wait_for(lambda point=point: self._reached(point))  # type: ignore[misc]
+        with self._changed:
+            if not all(operation.word_reached() for queue in self._queues.values() for operation in queue):
+                raise AssertionError("a real driver would now block every call until a fence is released")
+            for stream in self.busy_streams():
+                self.synchronize_stream(stream)
 
     def create_stream(self) -> int:
         return next(self._ids)

@@ -9,7 +9,7 @@ import importlib.util
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
+from types import ModuleType
 from unittest import mock
 
 import numpy as np
@@ -53,7 +53,8 @@ def emulated_gpu_processor():
     """`GpuProcessor` from a private copy of its module, working on NumPy arrays."""
     spec = importlib.util.find_spec("depth.processing.gpu")
     module = importlib.util.module_from_spec(spec)
-    cupy = SimpleNamespace(RawModule=_RawModule, empty=np.empty, zeros=np.zeros)
+    cupy = ModuleType("cupy")
+    vars(cupy).update(RawModule=_RawModule, empty=np.empty, zeros=np.zeros)
     with mock.patch.dict(sys.modules, cupy=cupy):
         spec.loader.exec_module(module)
     return module.GpuProcessor

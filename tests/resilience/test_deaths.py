@@ -5,6 +5,7 @@ import os
 import pytest
 
 import rosbuf
+from rosbuf.backends import registry
 from rosbuf.msg import Image
 from tests.resilience.conditions import growth, usage
 from tests.support import Setup, collect, copied_on, frame, is_intact, matched, number, until, written
@@ -217,3 +218,23 @@ def test_a_cpu_subscriber_misses_nothing_while_another_comes_stops_and_dies(shar
             publisher.publish(frame(next(seeds), 100_000))
     assert plain.receive(100) == [[seed, "cpu"] for seed in range(100)]
     assert plain.all_intact()
+
+
+def test_a_publisher_that_leaves_while_a_stream_waits_on_another_holds_up_nothing(cuda, nodes, spawn, caplog):
+    node, stream = nodes(), rosbuf.create_stream()
+    subscription, messages = collect(node)
+    slow, leaving, newcomer = spawn(cuda), spawn(cuda), spawn(cuda)
+    for publisher in (slow, leaving, newcomer):
+        publisher.advertise()
+    slow.publish_unfinished(1)
+    result = copied_on(stream, one_message(node, messages).data)
+    leaving.publish([2])
+    assert is_intact(one_message(node, messages))
+    leaving.kill()
+    tables = registry.current.cuda()._peer_tables
+    until(lambda: subscription.get_publisher_count() == 2 and len(tables) == 1)
+    newcomer.publish([3])
+    assert is_intact(one_message(node, messages))
+    slow.finish()
+    assert result == written(1)
+    assert "chore failed" not in caplog.text

@@ -46,7 +46,7 @@ class Driver(Protocol):
         """Returns the address at which streams see this host memory."""
 
     def unregister_host(self, address: int) -> None:
-        """Blocks for as long as any stream waits on a word."""
+        """Waits for every stream, and meanwhile blocks other threads' calls."""
 
     def create_stream(self) -> int: ...
     def stream_idle(self, stream: int) -> bool: ...

@@ -13,7 +13,6 @@ JUDGED is apart from DONE because another reader of a dead writer may release ou
 we have heard of the death.
 """
 
-import contextlib
 import os
 import select
 import threading
@@ -61,11 +60,50 @@ class _Mapping:
             _memory_barrier()
 
 
+def _reached(word: int, generation: int) -> bool:
+    return (word - generation) & 0x8000_0000 == 0
+
+
+class _Waits:
+    """The words that one driver's streams may be waiting on.
+
+    Unregistering a table waits for every stream, and blocks the process's other CUDA calls meanwhile.
+    Behind a stopped writer that would never end, so it is done only while no stream waits on a word.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._creator = _process.identity
+        self._awaited: dict[tuple[int, int], tuple[memoryview, int]] = {}
+
+    def add(self, words: memoryview, index: int, generation: int) -> None:
+        self._awaited[id(words), index] = words, generation
+
+    def unregister_later(self, driver: Driver, mapping: _Mapping) -> None:
+        if self._creator == _process.identity:
+            _housekeeping.when(lambda: self._try_to_unregister(driver, mapping), lambda: None)
+
+    def _try_to_unregister(self, driver: Driver, mapping: _Mapping) -> bool:
+        with self.lock:
+            self._awaited = {
+                key: (words, generation)
+                for key, (words, generation) in self._awaited.items()
+                if not _reached(words[key[1]], generation)
+            }
+            if not self._awaited:
+                driver.unregister_host(mapping.address)
+            return not self._awaited
+
+
+_waits_of: "weakref.WeakKeyDictionary[Driver, _Waits]" = weakref.WeakKeyDictionary()
+
+
 class Table:
     """One process's words, as this process's host and streams see them."""
 
     def __init__(self, driver: Driver, memory: Descriptor) -> None:
         self.driver = driver
+        self._waits = _waits_of.setdefault(driver, _Waits())
         self.mapping = mapping = _Mapping(memory)
         self.words = bytes_at(mapping.address, TABLE_BYTES, mapping, writable=True).data.cast("I")
         try:
@@ -73,24 +111,20 @@ class Table:
         except BackendError:
             self.device_address = None
         else:
-            weakref.finalize(self, _unregister, driver, mapping, _process.identity).atexit = False
+            weakref.finalize(self, self._waits.unregister_later, driver, mapping).atexit = False
 
     def reached(self, row: int, word: int, generation: int) -> bool:
-        return (self.words[4 * row + word] - generation) & 0x8000_0000 == 0
+        return _reached(self.words[4 * row + word], generation)
 
     def done_address(self, row: int) -> int:
         assert self.device_address is not None
         return self.device_address + 4 * (4 * row + DONE)
 
-
-def _unregister(driver: Driver, mapping: _Mapping, creator: str) -> None:
-    def start() -> None:
-        # It can block behind a waiting stream, which a chore may not.
-        with contextlib.suppress(RuntimeError):  # an interpreter that is exiting may refuse new threads
-            BackgroundThread("unpin", lambda: driver.unregister_host(mapping.address))
-
-    if creator == _process.identity:
-        _housekeeping.soon(start)
+    def hold(self, stream: Stream, row: int, generation: int) -> None:
+        """Make `stream` wait until the row's write of this generation is done."""
+        with self._waits.lock:
+            self._waits.add(self.words, 4 * row + DONE, generation)
+            self.driver.wait_word(self.done_address(row), generation, stream.handle)
 
 
 class OwnTable(Table):
@@ -179,7 +213,7 @@ class PeerWrite:
         if not self._streams_can_wait:
             self.wait()
         elif self.outcome() is Outcome.PENDING:
-            self._table.driver.wait_word(self._table.done_address(self._row), self._generation, stream.handle)
+            self._table.hold(stream, self._row, self._generation)
 
 
 class OwnWrite:

@@ -29,8 +29,9 @@ class RealDriver:
         extra = cuda_extra()
         self._cu = cu = require("cuda.bindings.driver", extra)
         self._checked(cu.cuInit, cu.cuInit(0))
-        status, device = cu.cuCtxGetDevice()
-        if status:
+        if int(self._checked(cu.cuCtxGetCurrent, cu.cuCtxGetCurrent())):
+            device = self._checked(cu.cuCtxGetDevice, cu.cuCtxGetDevice())
+        else:
             device = self._checked(cu.cuDeviceGet, cu.cuDeviceGet(0))
         self.ordinal = int(device)
         self._context = self._checked(cu.cuDevicePrimaryCtxRetain, cu.cuDevicePrimaryCtxRetain(device))
