@@ -41,6 +41,8 @@ class Membership:
                 ) from error
             undo.callback(lane.close)
             self._rmw_lane = None if middleware is None else RmwLane(self.exchange, middleware, lane.serve)
+            if self._rmw_lane:
+                undo.callback(self._rmw_lane.close)
             self._close_lanes = undo.pop_all().close
         local.settle()
 

@@ -1,8 +1,10 @@
 """rosbuf nodes that reach each other only through DDS, and peers made with cyclonedds's own classes."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import threading
@@ -59,7 +61,9 @@ def bare_string_topic(name):
 
 @pytest.mark.parametrize("rmw", ["rmw_fastrtps_cpp", "rmw_cyclonedds_cpp"])
 @on_loopback
-def test_frames_of_every_size_arrive_in_order_and_the_link_says_why_they_are_copied(rmw, nodes, apart):
+def test_frames_of_every_size_arrive_in_order_and_the_link_says_why_they_are_copied(
+    rmw, nodes, apart, caplog
+):
     node = nodes(rmw=rmw)
     subscription, messages = collect(node)
     remote = apart("camera", RMW_IMPLEMENTATION=rmw)
@@ -73,6 +77,51 @@ def test_frames_of_every_size_arrive_in_order_and_the_link_says_why_they_are_cop
     (link,) = subscription.links()
     assert (link.peer, link.backend, link.dropped) == ("/camera", "cpu", 0)
     assert "runtime directory" in link.reason
+    assert [each.levelname for each in caplog.records if link.reason in each.message] == ["WARNING"]
+
+
+@on_loopback
+def test_bytes_from_another_host_are_no_cause_for_a_warning(nodes, spawn, tmp_path, caplog):
+    node = nodes()
+    caplog.set_level("INFO", f"rosbuf.{node.get_name()}")
+    _, messages = collect(node)
+    before = "import rosbuf._settings; rosbuf._settings.host = lambda: 'another-boot-id'"
+    far = spawn(Setup("shm"), "far", env={"ROSBUF_RUNTIME_DIR": str(tmp_path / "far")}, before=before)
+    far.advertise()
+    far.publish([0])
+    until(lambda: messages, node)
+    assert [each.levelname for each in caplog.records if "another host" in each.message] == ["INFO"]
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+@on_loopback
+def test_blocked_writers_end_before_the_middleware_closes(interrupted, nodes, apart, monkeypatch):
+    from rosbuf.transport.rmw.dds import DdsMiddleware
+
+    def writers():
+        return [each for each in threading.enumerate() if each.name == "rosbuf-rmw-writer"]
+
+    def close_and_look(middleware, close=DdsMiddleware.close):
+        running_at_close.append(writers())
+        close(middleware)
+
+    running_at_close, topics = [], ("frames", "more")
+    monkeypatch.setattr(DdsMiddleware, "close", close_and_look)
+    node, stopped = nodes(), apart()
+    publishers = [node.create_publisher(Image, topic, KEEP_ALL) for topic in topics]
+    for topic, publisher in zip(topics, publishers, strict=True):
+        stopped.subscribe(topic)
+        assert publisher.wait_for_subscribers(1, PATIENCE_SEC)
+    stopped.stop()
+    for publisher in publishers * 20:
+        publisher.publish(Image(data=bytes(2_000_000)))
+    assert len(writers()) == 2
+    if interrupted:
+        signal.signal(signal.SIGUSR1, signal.default_int_handler)  # this process serves this test alone
+        threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    with pytest.raises(KeyboardInterrupt) if interrupted else contextlib.nullcontext():
+        node.destroy_node()
+    assert running_at_close == [[]]
 
 
 @on_loopback

@@ -46,8 +46,11 @@ class Reader(Protocol):
 
 
 class Writer(Protocol):
-    def write(self, cdr: memoryview) -> None:
-        """Called by one thread at a time. It may block, and must not keep `cdr` afterwards."""
+    def write(self, cdr: memoryview) -> bool:
+        """Called by one thread at a time. It may block, and must not keep `cdr`. False if it was aborted."""
+
+    def abort(self) -> None:
+        """From any thread, also after `close`: makes a blocked `write` end as soon as it can."""
 
     def close(self) -> None:
         """First gives what was written a short, bounded time to arrive."""

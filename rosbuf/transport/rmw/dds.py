@@ -81,18 +81,23 @@ class _Port:
         self.on_sample = on_sample
         self._topic = topic
         self._on_close = on_close
-        self._closing = False
+        self._aborted = self._closing = False
         self._writing = threading.Lock()
 
-    def write(self, cdr: memoryview) -> None:
+    def write(self, cdr: memoryview) -> bool:
         with self._writing:
-            while not self._closing and not cyclone.write(self.entity, cdr):
-                pass  # each try waits for acknowledgements
+            while not self._aborted:
+                if cyclone.write(self.entity, cdr):  # each try waits a while for acknowledgements
+                    return True
+            return False
+
+    def abort(self) -> None:
+        self._aborted = True
 
     def close(self) -> None:
         if self._closing:
             return
-        self._closing = True
+        self._aborted = self._closing = True
         with self._writing:
             if self.endpoint.publishes:
                 cyclone.wait_for_acknowledgements(self.entity, _CLOSE_PATIENCE_SEC)

@@ -19,6 +19,7 @@ class RmwLane:
         self._remotes: dict[bytes, RemoteEndpoint] = {}
         self._local_gids: set[bytes] = set()
         self._ours: list[RmwSender | RmwReceiver] = []
+        self._leaving: list[RmwSender | RmwReceiver] = []  # removed, but not yet fully closed
         middleware.join(self)
 
     def add(self, ours: RmwSender | RmwReceiver) -> None:
@@ -37,8 +38,21 @@ class RmwLane:
         with self._exchange.lock:
             if ours not in self._ours:
                 return
+            self._leaving.append(ours)
             self._ours.remove(ours)
         ours.close()  # outside the lock, which the middleware's threads may be waiting for
+        with self._exchange.lock:
+            self._leaving.remove(ours)
+
+    def close(self) -> None:
+        """Ends what an interrupted removal left open, unsent, so that the middleware can be closed."""
+        with self._exchange.lock:
+            remaining = self._ours + self._leaving
+        for ours in remaining:
+            if isinstance(ours, RmwSender):
+                ours.abort()
+        for ours in remaining:
+            ours.close()
 
     def appeared(self, remote: RemoteEndpoint) -> None:
         if remote.node_id not in self._exchange.met:

@@ -1,6 +1,8 @@
 """Publishers and subscriptions that also reach beyond the local lane, in plain CDR."""
 
+import contextlib
 import dataclasses
+import logging
 import threading
 import time
 from collections import OrderedDict
@@ -32,11 +34,15 @@ class RemoteLink:
         self.reason: str | None = None
         self.delivered = self.dropped = self.torn = self.credits = 0
 
+    def is_on_this_host(self) -> bool:
+        """A rosbuf node that sharing the runtime directory would bring onto the local lane."""
+        return self.remote.host == self._exchange.identity.host
+
     def why_bytes(self) -> str:
         side = "publisher" if self.remote.endpoint.publishes else "subscriber"
         if self.remote.host is None:
             return f"the {side} is not a rosbuf node, so it is a CPU peer"
-        if self.remote.host != self._exchange.identity.host:
+        if not self.is_on_this_host():
             return f"the {side} is on another host"
         return (
             f"the {side} does not share this node's runtime directory "
@@ -106,27 +112,33 @@ class RmwSender(_RemoteLinks, Sender):
         self._flow: Flow[Outgoing] = Flow(window_for(endpoint.depth), depth)
         self._queued = threading.Condition(exchange.lock)
         self._closed = False
+        self._writer: Writer | None = None
         self._thread: BackgroundThread | None = None
+        self._writer_closed = threading.Event()
 
     def open(self, middleware: Middleware) -> None:
-        writer = middleware.create_writer(self.endpoint)
+        self._writer = writer = middleware.create_writer(self.endpoint)
         self._thread = BackgroundThread("rmw-writer", lambda: self._write_until_closed(writer))
 
     def close(self) -> None:
-        """First lets the queue empty, for as long as it makes progress."""
-        flow = self._flow
+        """First lets the queue empty, for as long as it makes progress. Returns with the thread ended."""
+        try:
+            self._drain()
+        finally:
+            self.abort()
+            if self._thread is not None:
+                # Before Python 3.13 an interrupted join takes the thread for ended, and cannot be repeated.
+                self._writer_closed.wait()
+                self._thread.join()
+
+    def abort(self) -> None:
+        """Gives up what is queued or being written, and tells the thread to end."""
         with self.exchange.lock:
-            flow.admit_all()
-            while (left := len(flow.admitted)) and self.exchange.changed.wait_for(
-                lambda: len(flow.admitted) < left,
-                CLOSE_PATIENCE_SEC,
-            ):
-                pass
             self._closed = True
             self._queued.notify()
             self.exchange.changed.notify_all()
-        if self._thread is not None:
-            self._thread.join(2 * CLOSE_PATIENCE_SEC)
+        if self._writer is not None:
+            self._writer.abort()
 
     def has_audience(self) -> bool:
         return bool(self.remote_links) or super().has_audience()
@@ -148,12 +160,21 @@ class RmwSender(_RemoteLinks, Sender):
                 link.dropped += self._flow.dropped - dropped_before
             self._queued.notify()
 
+    def _drain(self) -> None:
+        flow = self._flow
+        with self.exchange.lock:
+            flow.admit_all()
+            while not self._closed and (left := len(flow.admitted)):
+                if not self.exchange.changed.wait_for(lambda: len(flow.admitted) < left, CLOSE_PATIENCE_SEC):
+                    return
+
     def _write_until_closed(self, writer: Writer) -> None:
         try:
-            while self._write_next(writer):
-                pass
+            with contextlib.closing(writer):
+                while self._write_next(writer):
+                    pass
         finally:
-            writer.close()
+            self._writer_closed.set()
 
     def _write_next(self, writer: Writer) -> bool:
         with self._queued:
@@ -196,8 +217,7 @@ class RmwSender(_RemoteLinks, Sender):
         if outgoing.torn():
             self.exchange.log.warning(f"a torn message on {self.endpoint.topic} was not sent")
         elif payload is not None:
-            writer.write(payload.cdr)
-            return True
+            return writer.write(payload.cdr)
         return False
 
 
@@ -239,7 +259,8 @@ class RmwReceiver(_RemoteLinks, Receiver):
                 return
             has_buffer_data = any(map(len, _cdr.buffers_in(message)))
             if link.note(has_buffer_data) and self.endpoint.offers:
-                self.exchange.log.info(f"{link.peer_name} sends CPU bytes on {topic}: {link.reason}")
+                level = logging.WARNING if link.is_on_this_host() else logging.INFO  # only that has a cure
+                self.exchange.log.log(level, f"{link.peer_name} sends CPU bytes on {topic}: {link.reason}")
             if not self.endpoint.depth and len(self.queue) >= KEEP_ALL_MESSAGES:
                 link.dropped += 1  # making the middleware's thread wait would hold up every other topic
                 self.exchange.log.warning(

@@ -131,9 +131,13 @@ class _Writer:
         self._publisher = _declare_publisher(session, endpoint, key)
         self._declared = [self._publisher, session.liveliness().declare_token(token)]
 
-    def write(self, cdr: memoryview) -> None:
+    def write(self, cdr: memoryview) -> bool:
         attachment = wire.Attachment(next(self._sequence), time.time_ns(), self._gid)
         self._publisher.put(bytes(cdr), attachment=attachment.pack())
+        return True
+
+    def abort(self) -> None:
+        """A put cannot be interrupted. zenoh ends it by closing the connection that stays blocked."""
 
     def close(self) -> None:
         """What was written is in the session's queues, which outlast this writer."""
