@@ -1,5 +1,6 @@
 """The `rosbuf-depth` command."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -63,7 +64,7 @@ def export(
     ] = "fp32",
 ) -> None:
     """Write MODEL as ONNX, with the input `image` and the outputs `depth` and `sky`."""
-    sides = re.fullmatch(r"(\d+)x(\d+)", size)
+    sides = re.fullmatch(r"(\d{1,9})x(\d{1,9})", size)
     if sides is None:
         raise DepthError(f"--size is '{size}'; give HEIGHTxWIDTH, such as 280x504")
     export_onnx(model, Size(*map(int, sides.groups())), precision, output)
@@ -71,6 +72,8 @@ def export(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be UTF-8
     try:
         app(prog_name="rosbuf-depth")
     except (DepthError, rosbuf.RosbufError) as error:

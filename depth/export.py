@@ -9,11 +9,15 @@ from depth.geometry import PATCH_SIZE, Size
 from depth.weights import load_model
 
 PRECISIONS = {"fp32": "float32", "fp16": "float16"}
+# Four times the usual side. The position table grows with the area, and an ONNX file holds 2 GiB.
+_LONGEST_SIDE = 2016
 
 
 def export_onnx(model_name: str, size: Size, precision: str, path: Path) -> None:
     if precision not in PRECISIONS:
         raise DepthError(f"no precision '{precision}': choose {' or '.join(PRECISIONS)}")
+    if max(size) > _LONGEST_SIDE:
+        raise DepthError(f"height and width can be at most {_LONGEST_SIDE}; give a smaller --size")
     if any(side <= 0 or side % PATCH_SIZE for side in size):
         nearest = "x".join(str(max(1, round(side / PATCH_SIZE)) * PATCH_SIZE) for side in size)
         raise DepthError(f"height and width must be positive multiples of {PATCH_SIZE}; try {nearest}")

@@ -1,6 +1,8 @@
 """Writes each frame's results: depth in metres, and a picture of it beside the camera's."""
 
+import os
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,8 +13,17 @@ from depth.errors import DepthError
 from depth.network.architecture import Floats
 from depth.sources import Pixels
 
+_PREVIEW_FOLDER = "preview"
 _THREADS = 4
 _LONGEST_BACKLOG = 2 * _THREADS
+
+
+def check_inputs_are_spared(files: Iterable[Path], folder: Path) -> None:
+    """Refuses a `folder` whose previews would replace any of `files`."""
+    previews = Path(os.path.realpath(folder / _PREVIEW_FOLDER))
+    for file in files:
+        if previews in (file.parent.resolve(), file.resolve().parent):
+            raise DepthError(f"the previews in {folder} could overwrite {file}; choose another --out")
 
 
 class ResultWriter:
@@ -20,7 +31,7 @@ class ResultWriter:
 
     def __init__(self, folder: Path) -> None:
         self._metres_folder = folder / "metres"
-        self._preview_folder = folder / "preview"
+        self._preview_folder = folder / _PREVIEW_FOLDER
         try:
             self._metres_folder.mkdir(parents=True, exist_ok=True)
             self._preview_folder.mkdir(exist_ok=True)

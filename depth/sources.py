@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -14,11 +15,13 @@ from depth.errors import DepthError
 Pixels = NDArray[np.uint8]  # BGR, [height, width, 3]
 
 _IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_TEXT_CODEC = int.from_bytes(b"ansi", "little")  # FFmpeg plays a text file by drawing it
 
 
 class Source(Protocol):
     frame_count: int | None
     """For a video, what its container claims, if anything."""
+    files: list[Path]
 
     def frames(self) -> Iterator[Pixels]:
         """At least one frame. Raises DepthError at one that cannot be read."""
@@ -60,12 +63,12 @@ def _images_in(folder: Path) -> list[Path]:
 
 class _Images:
     def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
+        self.files = paths
         self._stems_differ = len({path.stem for path in paths}) == len(paths)
         self.frame_count: int | None = len(paths)
 
     def frames(self) -> Iterator[Pixels]:
-        for path in self._paths:
+        for path in self.files:
             try:
                 # Not imread, which cannot take every file name.
                 pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
@@ -76,35 +79,42 @@ class _Images:
             yield cast(Pixels, pixels)
 
     def frame_name(self, index: int) -> str:
-        path = self._paths[index]
+        path = self.files[index]
         return path.stem if self._stems_differ else path.name
+
+
+@contextmanager
+def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
+    name = str(path.absolute())  # or FFmpeg takes a name such as 12:30.mp4 for a URL
+    with ExitStack() as stack:
+        try:
+            name.encode()
+        except UnicodeEncodeError:  # OpenCV crashes on a name that is not UTF-8
+            name = f"/proc/self/fd/{stack.enter_context(path.open('rb')).fileno()}"
+        capture = cv2.VideoCapture(name)
+        stack.callback(capture.release)
+        yield capture
 
 
 class _Video:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        capture = self._open()
-        claimed = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-        readable = capture.grab()
-        capture.release()
+        self.files = [path]
+        with _capture(path) as capture:
+            if capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
+                raise DepthError(f"{path} is text; give an image, a folder or a video")
+            claimed = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
+            readable = capture.grab()
         if not readable:
             raise DepthError(f"cannot read {path} as a video; check that it plays, or convert it to MP4")
         self.frame_count = claimed if claimed > 0 else None
 
-    def _open(self) -> cv2.VideoCapture:
-        # Absolute, or FFmpeg takes a name such as 12:30.mp4 for a URL.
-        return cv2.VideoCapture(str(self._path.absolute()))
-
     def frames(self) -> Iterator[Pixels]:
-        capture = self._open()
-        try:
+        with _capture(self.files[0]) as capture:
             while True:
                 more, pixels = capture.read()
                 if not more:
                     return
                 yield cast(Pixels, pixels)
-        finally:
-            capture.release()
 
     def frame_name(self, index: int) -> str:
         return f"{index:06d}"

@@ -40,7 +40,7 @@ def load_model(name: str) -> Model:
 
 def _locate(name: str) -> Path:
     path = Path(name).expanduser()
-    if path.exists():
+    if name and path.exists():  # an empty path would be the current directory
         weights = path / _WEIGHTS_FILE if path.is_dir() else path
         if not weights.is_file():
             raise DepthError(f"{path} holds no {_WEIGHTS_FILE}; name the folder or file of the weights")

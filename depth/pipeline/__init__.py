@@ -3,7 +3,7 @@
 Frames travel over rosbuf. The launcher sees none; it has a control channel to each worker:
 
     every worker  -> ready     its publishers have found their subscribers
-    camera        <- next      camera -> end, if no frame is left; else it publishes one
+    camera        <- next      camera -> end, if no frame is left or it is unreadable; else it publishes one
     sink          -> frame     that frame's depth has arrived, so the launcher asks for the next
     depth, sink   <- finish    each -> finished, with its links; the sink has then written every file
     every worker  -> error     at any time

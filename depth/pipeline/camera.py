@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import rosbuf
+from depth.errors import DepthError
 from depth.node import CAMERA_INFO_TOPIC, IMAGE_TOPIC
 from depth.pipeline.context import WorkerContext
 from depth.sources import open_source
@@ -23,18 +24,24 @@ def run_camera(context: WorkerContext) -> None:
         infos.wait_for_subscribers(1, None)
         context.channel.send("ready")
 
-        # Each frame is decoded while the one before it is in the network.
-        for pixels in islice(source.frames(), settings.frames):
-            context.orders.get()
-            height, width, _ = pixels.shape
-            data = rosbuf.buffer_from(pixels, stream)
-            header = Header(stamp=node.get_clock().now().to_msg(), frame_id="camera")
-            infos.publish(pinhole_camera_info(header, height, width, settings.focal_for(width)))
-            images.publish(
-                Image(header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=data)
-            )
+        failure = None
+        try:
+            # Each frame is decoded while the one before it is in the network.
+            for pixels in islice(source.frames(), settings.frames):
+                context.orders.get()
+                height, width, _ = pixels.shape
+                data = rosbuf.buffer_from(pixels, stream)
+                header = Header(stamp=node.get_clock().now().to_msg(), frame_id="camera")
+                infos.publish(pinhole_camera_info(header, height, width, settings.focal_for(width)))
+                images.publish(
+                    Image(
+                        header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=data
+                    )
+                )
+        except DepthError as error:
+            failure = str(error)  # told in its turn, so that the frames before it are still written
         context.orders.get()
-        context.channel.send("end")
+        context.channel.send("end", failure=failure)
         node.spin()
 
 

@@ -11,14 +11,21 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from depth.errors import DepthError
 from depth.pipeline.channel import Event
 from depth.pipeline.report import Report
 from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
 from depth.pipeline.supervisor import Supervisor
+from depth.results import check_inputs_are_spared
 from depth.sources import open_source
 
 ROLES = ("camera", "depth", "sink")
-WORKER_COMMAND = (sys.executable, "-m", "depth.pipeline.worker")
+# Workers import from where we do. With `-m`, a depth.py in the current directory would come first.
+WORKER_COMMAND = (
+    sys.executable,
+    "-c",
+    f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; from depth.pipeline.worker import main; main()",
+)
 
 
 def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | None = None) -> Report:
@@ -27,7 +34,9 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
     `commands` replaces WORKER_COMMAND for some roles, to give one a profiler or an environment of its own.
     """
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    expected = open_source(Path(settings.input)).frame_count
+    source = open_source(Path(settings.input))
+    check_inputs_are_spared(source.files, Path(settings.out))
+    expected = source.frame_count
     if settings.frames is not None:
         expected = min(settings.frames, expected or settings.frames)
     namespace = f"/run_{uuid.uuid4().hex[:12]}"  # keeps runs at the same time apart
@@ -42,12 +51,14 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
                 f"Assuming a horizontal field of view of {ASSUMED_HFOV:g} degrees. "
                 "The metres scale with the focal length: give --focal or --hfov."
             )
-        frames, steady_start = _pass_frames(workers, expected, console)
+        frames, steady_start, failure = _pass_frames(workers, expected, console)
         for role in ("depth", "sink"):
             workers.send(role, "finish")
         finished = dict(workers.receive() for _ in range(2))
         steady_seconds = time.monotonic() - steady_start
 
+    if failure:
+        raise DepthError(failure)
     if expected is not None and len(frames) < expected:
         console.print(
             f"Only {len(frames)} of {expected} frames could be decoded; the video may be cut short."
@@ -70,8 +81,10 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
     )
 
 
-def _pass_frames(workers: Supervisor, expected: int | None, console: Console) -> tuple[list[Event], float]:
-    """The sink's word on each frame, and when the first was through."""
+def _pass_frames(
+    workers: Supervisor, expected: int | None, console: Console
+) -> tuple[list[Event], float, str | None]:
+    """The sink's word on each frame, when the first was through, and why the camera stopped early."""
     frames: list[Event] = []
     first_done = 0.0
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as progress:
@@ -80,7 +93,7 @@ def _pass_frames(workers: Supervisor, expected: int | None, console: Console) ->
             workers.send("camera", "next")
             _, event = workers.receive()
             if event["kind"] == "end":
-                return frames, first_done
+                return frames, first_done, event["failure"]
             if not frames:
                 first_done = time.monotonic()
             frames.append(event)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rosbuf.message_filters import Subscriber, TimeSynchronizer
 
 import rosbuf
 from depth.node import DEPTH_TOPIC, IMAGE_TOPIC
 from depth.pipeline.context import WorkerContext, describe_links
 from depth.results import ResultWriter
 from depth.sources import open_source
+from rosbuf.message_filters import Subscriber, TimeSynchronizer
 from rosbuf.msg import Image
 
 
@@ -31,8 +31,7 @@ class _Sink(rosbuf.Node):
 
     def _on_frame(self, image: Image, depth: Image) -> None:
         depth.data.wait()  # the message comes while the GPU is still at work
-        stamp = depth.header.stamp
-        latency_ns = self.get_clock().now().nanoseconds - (stamp.sec * 10**9 + stamp.nanosec)
+        latency_ns = (self.get_clock().now() - rosbuf.Time.from_msg(depth.header.stamp)).nanoseconds
         self._writer.write(self._source.frame_name(self._frames_seen), _host_copy(image), _host_copy(depth))
         self._frames_seen += 1
         self._channel.send("frame", latency_ms=latency_ns / 1e6, width=image.width)

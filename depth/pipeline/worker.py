@@ -23,7 +23,3 @@ def main() -> None:
             _ROLES[role](WorkerContext(channel, RunSettings(**start["settings"]), start["namespace"]))
         except (DepthError, rosbuf.RosbufError) as error:
             channel.send("error", message=str(error))
-
-
-if __name__ == "__main__":
-    main()

@@ -36,6 +36,8 @@ def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tm
         (["seeded-small", "--size", "288x500"], "try 294x504"),
         (["seeded-small", "--precision", "int8"], "choose fp32 or fp16"),
         (["seeded-small", "-o", "absent/model.onnx"], "cannot write absent/model.onnx"),
+        (["seeded-small", "--size", "140000x140000"], "at most 2016"),
+        ([""], "no model ''"),
         (["seeded-huge"], "no model 'seeded-huge'"),
     ],
 )

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -97,6 +98,8 @@ def test_a_camera_and_sink_with_plain_bytes_get_the_same_depth(tmp_path, clip, t
     [
         (["absent.mp4"], "cannot read absent.mp4: No such file"),
         (["junk.mp4"], "cannot read junk.mp4 as a video"),
+        (["notes.txt"], "notes.txt is text"),
+        (["clip.avi", "--model", ""], "no model ''"),
         (["clip.avi"], "cannot fetch config.json of depth-anything/DA3METRIC-LARGE"),
         (["clip.avi", "--model", "seeded-small", "--out", "junk.mp4"], "cannot write to junk.mp4"),
     ],
@@ -105,6 +108,7 @@ def test_a_run_that_cannot_start_gives_one_line(tmp_path, clip, monkeypatch, arg
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     (tmp_path / "junk.mp4").write_text("not a video")
+    (tmp_path / "notes.txt").write_text("not a video\n" * 1000)
     assert_one_error_line(rosbuf_depth("run", "--out", "out", *arguments, cwd=tmp_path), message)
 
 
@@ -130,6 +134,50 @@ def test_a_frame_that_gives_no_depth_ends_the_run_instead_of_hanging_it(
     (tmp_path / "bad.png").write_bytes(content)
     with pytest.raises(DepthError, match=message):
         run_pipeline(RunSettings(str(tmp_path / "bad.png"), str(tmp_path / "out"), tiny_model))
+
+
+def test_the_frames_before_an_unreadable_image_are_written(tmp_path, tiny_model):
+    cv2.imwrite(str(tmp_path / "a.png"), draw_frame(0, SIZE))
+    (tmp_path / "b.png").write_text("not an image")
+    with pytest.raises(DepthError, match=r"b\.png as an image"):
+        run_pipeline(RunSettings(str(tmp_path), str(tmp_path / "out"), tiny_model))
+    assert np.load(tmp_path / "out/metres/a.npy").shape == SIZE
+    assert (tmp_path / "out/preview/a.jpg").exists()
+
+
+@pytest.mark.parametrize("source", ["out/preview", "out/preview/a.jpg", "links"])
+def test_a_run_that_would_overwrite_its_input_is_refused(tmp_path, source):
+    (tmp_path / "out/preview").mkdir(parents=True)
+    cv2.imwrite(str(tmp_path / "out/preview/a.jpg"), draw_frame(0, SIZE))
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/a.jpg").symlink_to("../out/preview/a.jpg")
+    with pytest.raises(DepthError, match="could overwrite"):
+        run_pipeline(RunSettings(str(tmp_path / source), str(tmp_path / "out"), "seeded-small"))
+
+
+def test_a_video_whose_name_is_not_utf8_is_read(tmp_path, clip, tiny_model, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
+    video = clip.rename(tmp_path / os.fsdecode(b"caf\xe9.avi"))
+    out = tmp_path / os.fsdecode(b"\xff")
+    result = rosbuf_depth("run", video, "--out", out, "--model", tiny_model, "--frames", 2)
+    assert result.returncode == 0, result.stderr
+    assert len(list((out / "metres").iterdir())) == 2
+
+
+def test_workers_import_nothing_from_the_current_directory(tmp_path, clip, tiny_model):
+    for name in ("depth.py", "numpy.py"):
+        (tmp_path / name).write_text("raise SystemExit('a file of the user was run')")
+    script = tmp_path / "bin/rosbuf-depth"
+    script.parent.mkdir()
+    script.write_text("from depth.cli import main; main()")
+    result = subprocess.run(
+        [sys.executable, script, "run", clip, "--out", "out", "--model", tiny_model, "--frames", "1"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
 
 
 def workers_of(launcher):
