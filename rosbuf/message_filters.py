@@ -44,7 +44,8 @@ class ApproximateTimeSynchronizer(SimpleFilter):
     """Calls back with one message per input, as soon as their stamps lie within `slop` seconds.
 
     A new message is joined with the nearest of each other input. Each message is used once, and those
-    older than a used one are let go at once, since they may hold GPU memory.
+    older than a used one are let go at once, since they may hold GPU memory. So is a message that
+    would have suited the last set much better than the one used: it would put every later set out of step.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class ApproximateTimeSynchronizer(SimpleFilter):
         self._slop = slop * 1e9
         self._allow_headerless = allow_headerless
         self._queues: list[list[tuple[int, Any]]] = [[] for _ in fs]
+        self._last_set = [0] * len(fs)  # its stamps
         self._lock = threading.Lock()
         for index, source in enumerate(fs):
             source.registerCallback(partial(self._add, index))
@@ -74,6 +76,9 @@ class ApproximateTimeSynchronizer(SimpleFilter):
     def _add(self, index: int, message: Any) -> None:
         stamp = self._stamp(message)
         with self._lock:
+            if self._belongs_to_last_set(index, stamp):
+                self._last_set[index] = stamp  # this input has caught up so far
+                return
             own = self._queues[index]
             if own and stamp < own[-1][0] - _RESTART_NANOSECONDS:
                 own.clear()
@@ -82,11 +87,16 @@ class ApproximateTimeSynchronizer(SimpleFilter):
             chosen = self._closest_set(index, stamp)
             if chosen is None:
                 return
-            messages = [queue[position][1] for queue, position in zip(self._queues, chosen, strict=True)]
-            for queue, position in zip(self._queues, chosen, strict=True):
-                used_stamp = queue.pop(position)[0]
+            used = [queue.pop(position) for queue, position in zip(self._queues, chosen, strict=True)]
+            self._last_set = [used_stamp for used_stamp, _ in used]
+            for queue, used_stamp in zip(self._queues, self._last_set, strict=True):
                 queue[:] = [entry for entry in queue if entry[0] >= used_stamp]
-        self.signalMessage(*messages)
+        self.signalMessage(*(message for _, message in used))
+
+    def _belongs_to_last_set(self, index: int, stamp: int) -> bool:
+        used, newest = self._last_set[index], max(self._last_set)
+        # Only half the gap, or topics half a period apart would lose messages to their jitter.
+        return used < stamp < newest + (newest - used) // 2
 
     def _closest_set(self, index: int, stamp: int) -> list[int] | None:
         """Positions of the set with the least spread that includes the newest message of input `index`."""

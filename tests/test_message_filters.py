@@ -41,6 +41,32 @@ def test_the_approximate_synchroniser_takes_the_tightest_set_within_the_slop(arr
     assert sets_from(arrivals, lambda inputs: ApproximateTimeSynchronizer(inputs, 5, 0.01)) == expected
 
 
+def pairs_of(arrivals):
+    """Stamps paired with a slop of 0.1 s. `arrivals` holds (time, letter, stamp), in milliseconds."""
+    words = " ".join(f"{letter}{stamp}" for _, letter, stamp in sorted(arrivals))
+    found = sets_from(words, lambda inputs: ApproximateTimeSynchronizer(inputs, 10, 0.1))
+    return [tuple(int(word[1:]) for word in pair.split()) for pair in found]
+
+
+@pytest.mark.parametrize("lost", [{0}, {5}, {5, 6}, {5, 6, 7}])
+@pytest.mark.parametrize("delay", [-70, -1, 1, 40, 70])
+@pytest.mark.parametrize("offset", [0, 2])
+def test_pairs_are_in_step_again_right_after_lost_messages(lost, delay, offset):
+    images = [(33 * n, "a", 33 * n) for n in range(20) if n not in lost]
+    pairs = pairs_of(images + [(33 * n + delay, "b", 33 * n + offset) for n in range(20)])
+    assert sum(b - a != offset for a, b in pairs) <= 1
+    in_step = [(33 * n, 33 * n + offset) for n in range(max(lost) + 2, 20)]
+    assert pairs[-len(in_step) :] == in_step
+
+
+@pytest.mark.parametrize("period", [33, 50, 100, 250])
+@pytest.mark.parametrize("offset", [0, 5, 16, 17, 30])
+def test_topics_with_an_offset_or_different_rates_keep_pairing(period, offset):
+    slower = [(stamp, "b", stamp) for stamp in range(offset, 3000, period)]
+    pairs = pairs_of([(stamp, "a", stamp) for stamp in range(0, 3100, 33)] + slower)
+    assert len(pairs) >= len(slower) - 1
+
+
 def test_a_message_without_a_header_is_explained():
     source = SimpleFilter()
     TimeSynchronizer([source], 1)
