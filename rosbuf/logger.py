@@ -18,15 +18,20 @@ class _Console(logging.Handler):
 
 
 class _Throttle(logging.Filter):
-    """Limits each calling line by the `throttle_duration_sec` on its records."""
+    """Limits each calling line by the `throttle_duration_sec` and `skip_first` on its records."""
 
     def __init__(self) -> None:
         super().__init__()
         self._next: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if duration := getattr(record, "throttle_duration_sec", None):
-            line, now = (record.pathname, record.lineno), time.monotonic()
+        line, now = (record.pathname, record.lineno), time.monotonic()
+        duration = getattr(record, "throttle_duration_sec", 0)
+        if getattr(record, "skip_first", False) and line not in self._next:
+            # As in rclpy, the skipped call starts a throttle's period but does not use up `once`.
+            self._next[line] = now if duration == math.inf else now + duration
+            return False
+        if duration:
             if now < self._next.get(line, now):
                 return False
             self._next[line] = now + duration
@@ -48,7 +53,7 @@ def python_logger(name: str, level: int) -> logging.Logger:
 
 
 class Logger:
-    """Made by `Node.get_logger`. `once=True` and `throttle_duration_sec=` limit a calling line."""
+    """Made by `Node.get_logger`. `once`, `skip_first` and `throttle_duration_sec` limit a calling line."""
 
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger
@@ -76,7 +81,16 @@ class Logger:
         self._log(logging.CRITICAL, message, **limits)
 
     def _log(
-        self, level: int, message: object, *, once: bool = False, throttle_duration_sec: float = 0
+        self,
+        level: int,
+        message: object,
+        *,
+        once: bool = False,
+        skip_first: bool = False,
+        throttle_duration_sec: float = 0,
     ) -> None:
-        extra = {"throttle_duration_sec": math.inf if once else throttle_duration_sec}
+        extra = {
+            "throttle_duration_sec": math.inf if once else throttle_duration_sec or 0,
+            "skip_first": skip_first,
+        }
         self._logger.log(level, "%s", message, extra=extra, stacklevel=3)

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Any
 
 from rosbuf.errors import ConfigurationError
 
@@ -21,29 +22,30 @@ class DurabilityPolicy(enum.IntEnum):
     VOLATILE = 2
 
 
-@dataclass(frozen=True, kw_only=True)
+_POLICIES = {"history": HistoryPolicy, "reliability": ReliabilityPolicy, "durability": DurabilityPolicy}
+
+
+@dataclass(kw_only=True)
 class QoSProfile:
+    """Read when a publisher or subscription is made; a later assignment does not reach those."""
+
     history: HistoryPolicy = HistoryPolicy.KEEP_LAST
     depth: int = 10
     reliability: ReliabilityPolicy = ReliabilityPolicy.RELIABLE
     durability: DurabilityPolicy = DurabilityPolicy.VOLATILE
 
-    def __post_init__(self) -> None:
-        policies = {
-            "history": HistoryPolicy,
-            "reliability": ReliabilityPolicy,
-            "durability": DurabilityPolicy,
-        }
-        for name, policy in policies.items():
-            value = getattr(self, name)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if policy := _POLICIES.get(name):
             if value not in list(policy):
                 choices = " or ".join(f"{policy.__name__}.{member}" for member in policy.__members__)
                 raise ConfigurationError(f"QoS {name} cannot be {value!r}; use {choices}")
-        least = 1 if self.history == HistoryPolicy.KEEP_LAST else 0
-        if type(self.depth) is not int or not least <= self.depth < 2**31:
-            raise ConfigurationError(
-                f"QoS depth cannot be {self.depth!r}; give a whole number from {least} up"
-            )
+        elif name != "depth":
+            raise AttributeError(f"QoSProfile has no field {name!r}, only depth, {', '.join(_POLICIES)}")
+        depth = value if name == "depth" else self.depth
+        least = 1 if (value if name == "history" else self.history) == HistoryPolicy.KEEP_LAST else 0
+        if type(depth) is not int or not least <= depth < 2**31:
+            raise ConfigurationError(f"QoS depth cannot be {depth!r}; give a whole number from {least} up")
+        super().__setattr__(name, value)
 
 
 qos_profile_sensor_data = QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)

@@ -12,6 +12,10 @@ class Timer:
     """Made by `Node.create_timer`. Periods missed while the node was busy are skipped, not made up."""
 
     def __init__(self, period_sec: float, callback: Callable[[], object], wake: threading.Condition) -> None:
+        if not callable(callback):
+            raise ConfigurationError(
+                f"a timer takes a period, then a function; {callback!r} cannot be called"
+            )
         if not 0 <= period_sec < math.inf:
             raise ConfigurationError(f"a timer's period cannot be {period_sec!r}; give seconds, 0 or more")
         self._period = period_sec

@@ -11,7 +11,7 @@ from rosbuf._storage import HostBytes
 from rosbuf.buffer import Buffer
 from rosbuf.errors import MessageError
 from rosbuf.msg import _types
-from rosbuf.msg._message import Field, Message
+from rosbuf.msg._message import Field, Message, as_bool
 
 MAX_MESSAGE_BYTES = 2**30
 _LITTLE_ENDIAN_CDR = b"\x00\x01\x00\x00"
@@ -85,8 +85,10 @@ def _plain(message: Any, message_type: type[Message], contents: Iterator[HostByt
             field.check_length(len(value))
             if isinstance(field.element, type):
                 value = [_plain(item, field.element, contents) for item in value]
+            elif field.element == "bool":
+                value = np.array([as_bool(item) for item in value], np.bool_)
             elif field.element != "string":
-                value = np.ascontiguousarray(value, field.typecode or np.bool_)
+                value = np.ascontiguousarray(value, field.typecode)
         elif isinstance(field.element, type):
             value = _plain(value, field.element, contents)
         values[name] = value
@@ -117,8 +119,10 @@ def _fits(value: Any, field: Field) -> bool:
     try:
         if field.element == "string":
             str.encode(value)
+        elif field.element == "bool":
+            as_bool(value)
         else:
-            struct.pack(f"<{field.typecode or '?'}", value)
+            struct.pack(f"<{field.typecode}", value)
     except _BAD_VALUE:
         return False
     return True

@@ -17,6 +17,17 @@ _TYPECODES |= {f"uint{bits}": code for bits, code in {8: "B", 16: "H", 32: "I", 
 _ZEROS = {"bool": False, "string": "", "float32": 0.0, "float64": 0.0}
 
 
+def as_bool(value: Any) -> bool:
+    """Stricter than `bool`, to which "false" is true."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise TypeError(f"it takes True or False, not {value!r}")
+    return bool(value)
+
+
+def _as_byte(value: Any) -> Any:
+    return ord(value) if isinstance(value, bytes) else value  # rclpy's form
+
+
 @dataclass(frozen=True)
 class Field:
     name: str
@@ -36,13 +47,15 @@ class Field:
 
     @cached_property
     def converter(self) -> Callable[[Any], Any] | None:
-        """Turns an assigned value into the stored one. Plain scalars are checked when they are published."""
+        """Turns an assigned value into the stored one. Numbers and strings are checked when published."""
         if self.is_buffer:
             return lambda value: value if isinstance(value, Buffer) else Buffer(value)
         if self.container:
             return self._numbers if self.typecode else self._items
         if self.element == "byte":
-            return lambda value: ord(value) if isinstance(value, bytes) else value  # rclpy's form
+            return _as_byte
+        if self.element == "bool":
+            return as_bool
         return self._bounded_string if self.string_limit else None
 
     def initial(self) -> Any:
@@ -69,11 +82,15 @@ class Field:
             raise TypeError("it takes a list, not a string")
         items = values.tolist() if isinstance(values, np.ndarray) else list(values)
         self.check_length(len(items))
+        if self.element == "bool":
+            return [as_bool(item) for item in items]
         return [self._bounded_string(item) for item in items] if self.string_limit else items
 
     def _numbers(self, values: Any) -> Any:
         """As in rclpy: a NumPy array for a fixed length, otherwise an `array.array`. Always a copy."""
         assert self.typecode
+        if self.element == "byte" and isinstance(values, list | tuple):
+            values = [_as_byte(item) for item in values]
         if isinstance(values, np.ndarray) and values.dtype == self.typecode:
             numbers = array.array(self.typecode, values.tobytes())
         else:
