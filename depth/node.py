@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from rosbuf.message_filters import ApproximateTimeSynchronizer, Subscriber
-
 import rosbuf
 from depth.engines import choose_engine
 from depth.errors import UnusableFrameError
@@ -11,6 +9,7 @@ from depth.estimator import DepthEstimator
 from depth.frames import check_image, focal_of
 from depth.processing.base import SkyFill
 from depth.weights import DEFAULT_MODEL, load_model
+from rosbuf.message_filters import ApproximateTimeSynchronizer, Subscriber
 from rosbuf.msg import CameraInfo, Image
 
 NODE_NAME = "depth_anything_v3"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rosbuf import _signals
 from rosbuf.errors import TornBufferError
 from rosbuf.subscription import Subscription
 from rosbuf.timer import Timer
@@ -31,6 +32,7 @@ class Executor:
             self._exchange.arrived.notify_all()
 
     def run_one(self, timeout_sec: float | None) -> None:
+        _signals.wrap_handlers()
         self._exchange.spinners.add(threading.current_thread())
         forever = timeout_sec is None or timeout_sec < 0
         work = self._wait_for_work(math.inf if forever else time.monotonic() + (timeout_sec or 0))

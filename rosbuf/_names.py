@@ -27,6 +27,7 @@ class Names:
         self.namespace = "/" + str(namespace).removeprefix("/")
         _check("namespace", namespace, self.namespace, f"/|(/{_TOKEN})+")
         self.full_name = f"{self.namespace.rstrip('/')}/{name}"
+        self.logger_name = self.full_name[1:].replace("/", ".")
         self._remappings = {self._expand(old): self._expand(new) for old, new in reversed(remappings)}
 
     def resolve(self, topic: str) -> str:

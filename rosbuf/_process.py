@@ -4,8 +4,10 @@ A forked child closes every descriptor registered here and gets a new identity, 
 objects know that they are not its own.
 """
 
+import atexit
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -45,6 +47,17 @@ def check_not_inherited(creator: str, what: str) -> None:
             f"this {what} belongs to the process that forked this one; "
             "make a new one here, or start the child with the 'spawn' method"
         )
+
+
+def at_exit(action: Callable[[], object]) -> Callable[[], object]:
+    """Run `action` when this process ends in good order. Returns the function that calls that off."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+        from multiprocessing.util import Finalize  # its forked children skip atexit
+
+        return Finalize(None, action, exitpriority=0).cancel
+    atexit.register(action)
+    return lambda: atexit.unregister(action)
 
 
 class Descriptor:

@@ -46,10 +46,10 @@ def node_arguments(name: str, namespace: str, own: Sequence[str], shared: Sequen
         for old, new in rules_for(name)
         if old not in ("__node", "__name", "__ns") and not old.startswith("rosservice://")
     ]
-    full_name = Names(name, namespace, ()).full_name
+    names = Names(name, namespace, ())
     for flag, text in theirs + ours:
         if flag == "--params-file":
-            result.parameters |= read_parameters(text, full_name)
+            result.parameters |= read_parameters(text, names.full_name)
         elif flag == "--param":
             only, parameter, value = _rule(flag, text)
             if only in (None, name):
@@ -58,7 +58,7 @@ def node_arguments(name: str, namespace: str, own: Sequence[str], shared: Sequen
             logger, _, level = text.rpartition(":=")
             if level.lower() not in _LEVELS:
                 raise ConfigurationError(f"--log-level cannot be {level!r}; use one of {', '.join(_LEVELS)}")
-            if logger in ("", full_name[1:].replace("/", ".")):
+            if logger in ("", names.logger_name):
                 result.log_level = _LEVELS[level.lower()]
     return result
 

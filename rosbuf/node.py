@@ -1,12 +1,11 @@
 """`Node`: publishers, subscriptions, timers and parameters, as in rclpy."""
 
-import atexit
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rosbuf import _process, _settings
+from rosbuf import _process, _settings, _signals
 from rosbuf._executor import Executor
 from rosbuf._membership import Membership
 from rosbuf._names import Names
@@ -39,7 +38,7 @@ class Node:
         rmw: str | None = None,
         domain_id: int | None = None,
         remappings: Mapping[str, str] | None = None,
-        parameter_overrides: Mapping[str, Any] | Iterable[Parameter] = (),
+        parameter_overrides: Mapping[str, Any] | Iterable[Parameter] | None = None,
         cli_args: Sequence[str] | None = None,
         use_global_arguments: bool = True,
     ) -> None:
@@ -49,14 +48,15 @@ class Node:
         # The command line's remappings win over the program's, but its parameters do not, as in rclpy.
         rules = [*arguments.remappings, *(remappings or {}).items()]
         self.__names = names = Names(arguments.name, arguments.namespace, rules)
-        log = python_logger(names.full_name[1:].replace("/", "."), arguments.log_level)
+        log = python_logger(names.logger_name, arguments.log_level)
         self.__logger = Logger(log)
-        self.__parameters = Parameters({**arguments.parameters, **_by_name(parameter_overrides)})
+        self.__parameters = Parameters({**arguments.parameters, **_by_name(parameter_overrides or ())})
         self.__membership = Membership(names, rmw, _settings.domain_id(domain_id), log)
         self.__exchange = self.__membership.exchange
         self.__executor = Executor(self.__exchange)
         self.__destroying = threading.RLock()
-        atexit.register(self.__close)
+        self.__forget_exit = _process.at_exit(self.__close)
+        _signals.wrap_handlers()
 
     def get_name(self) -> str:
         return self.__names.name
@@ -184,9 +184,12 @@ class Node:
         exchange = self.__exchange
         if exchange.identity.process != _process.identity:
             return  # a forked child's exit touches nothing of its parent's
+        if exchange.lock.held_by_this_thread():  # by the code that a signal handler has interrupted
+            _signals.postpone(self.__close)
+            return
         with self.__destroying:
             if not self.__executor.stopped:
-                atexit.unregister(self.__close)
+                self.__forget_exit()
                 self.__executor.stop()
                 self.__executor.subscriptions.clear()
                 self.__membership.close()

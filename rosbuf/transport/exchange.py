@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from rosbuf import _housekeeping
+from rosbuf import _housekeeping, _signals
 from rosbuf._process import BackgroundThread, LiveSet
 from rosbuf.backends import pool
 from rosbuf.backends.base import Block
@@ -39,9 +39,9 @@ class Exchange:
         self.user = os.geteuid()
         self.backends = backends
         self.log = log
-        self.lock = threading.RLock()
-        self.arrived = threading.Condition(self.lock)  # there is something to spin for
-        self.changed = threading.Condition(self.lock)  # links, credits or peers have changed
+        self.lock = _signals.Lock()
+        self.arrived = _signals.Condition(self.lock)  # there is something to spin for
+        self.changed = _signals.Condition(self.lock)  # links, credits or peers have changed
         self.new_id = itertools.count(1).__next__
         self.endpoints: dict[int, Sender | Receiver] = {}
         self.peers: dict[Channel, Peer] = {}

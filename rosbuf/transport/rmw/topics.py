@@ -7,7 +7,7 @@ import threading
 import time
 from collections import OrderedDict
 
-from rosbuf import _housekeeping
+from rosbuf import _housekeeping, _signals
 from rosbuf._process import BackgroundThread
 from rosbuf.errors import MessageError
 from rosbuf.msg import _cdr
@@ -110,7 +110,7 @@ class RmwSender(_RemoteLinks, Sender):
         self._lossless = endpoint.reliable and not endpoint.depth
         depth = None if self._lossless else endpoint.depth or KEEP_ALL_LARGE_MESSAGES
         self._flow: Flow[Outgoing] = Flow(window_for(endpoint.depth), depth)
-        self._queued = threading.Condition(exchange.lock)
+        self._queued = _signals.Condition(exchange.lock)
         self._closed = False
         self._writer: Writer | None = None
         self._thread: BackgroundThread | None = None
