@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import rosbuf
 from depth.engines.base import Engine
+from depth.engines.builder import EngineBuilder as EngineBuilder
 from depth.errors import DepthError
 
 
