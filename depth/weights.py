@@ -9,10 +9,13 @@ import numpy as np
 
 import rosbuf
 from depth.errors import DepthError
+from depth.geometry import LONGEST_NETWORK_SIDE, PATCH_SIZE
 from depth.network.architecture import LARGE, SMALL, Architecture, Floats, Tensors
 from depth.network.seeded import seeded_tensors
 
 DEFAULT_MODEL = "da3metric-large"
+DEMO_MODEL = "demo"
+_DEMO_WEIGHTS = Path(__file__).parent / "demo" / "demo.safetensors"
 _DEFAULT_REPOSITORY = "depth-anything/DA3METRIC-LARGE"
 _SEEDED = {"seeded-small": SMALL, "seeded-large": LARGE}
 _WEIGHTS_FILE = "model.safetensors"
@@ -27,18 +30,26 @@ class Model:
     tensors: Tensors  # float32, under the official names without `model.`
     trained: bool
 
+    @property
+    def longest_side(self) -> int:
+        """Of the network's input: the official one, unless the position table was made for less."""
+        return min(LONGEST_NETWORK_SIDE, Architecture.of(self.tensors).position_grid * PATCH_SIZE)
+
 
 def load_model(name: str) -> Model:
-    """Load `da3metric-large`, `seeded-small`, `seeded-large`, a folder, a file or a hub's `owner/name`."""
+    """Load `da3metric-large`, `demo`, `seeded-small`, `seeded-large`, a folder, a file or `owner/name`."""
     if name in _SEEDED:
         return Model(name, seeded_tensors(_SEEDED[name]), trained=False)
-    path = _download(_DEFAULT_REPOSITORY) if name == DEFAULT_MODEL else _locate(name)
-    tensors = _read_tensors(path)
+    tensors = _read_tensors(_locate(name))
     _check_tensors(name, tensors)
     return Model(name, tensors, trained=True)
 
 
 def _locate(name: str) -> Path:
+    if name == DEFAULT_MODEL:
+        return _download(_DEFAULT_REPOSITORY)
+    if name == DEMO_MODEL:
+        return _DEMO_WEIGHTS
     path = Path(name).expanduser()
     if name and path.exists():  # an empty path would be the current directory
         weights = path / _WEIGHTS_FILE if path.is_dir() else path
@@ -52,7 +63,7 @@ def _locate(name: str) -> Path:
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and path.suffix != ".safetensors":
         return _download(name)
     raise DepthError(
-        f"no model '{name}': give {DEFAULT_MODEL}, {', '.join(_SEEDED)}, "
+        f"no model '{name}': give {DEFAULT_MODEL}, {DEMO_MODEL}, {', '.join(_SEEDED)}, "
         "an existing folder or file, or a hub repository as owner/name"
     )
 
