@@ -1,0 +1,17 @@
+"""What cameras publish, turned into colour pixels and intrinsics that give metres."""
+
+from depth.cameras.calibration import Intrinsics, intrinsics_of, is_rectified
+from depth.cameras.calibration_file import load_camera_info
+from depth.cameras.compressed import decompress
+from depth.cameras.decoder import Decoder
+from depth.cameras.encodings import check_image
+
+__all__ = [
+    "Decoder",
+    "Intrinsics",
+    "check_image",
+    "decompress",
+    "intrinsics_of",
+    "is_rectified",
+    "load_camera_info",
+]

@@ -1,0 +1,90 @@
+// From a camera's encoding to packed RGB bytes, out: [height, width, 3]. Integer arithmetic, rounded as
+// OpenCV rounds, so that the GPU and the CPU give the same bytes.
+// Every kernel is right for any launch shape, which lets the tests run it as a single CPU thread.
+
+struct Samples {
+    const unsigned char* data;
+    int row_step, sample_bytes, big_endian;
+
+    // Between 0 and 255. Read a byte at a time, since a row may start at an odd address.
+    __device__ int at(int row, int index) const {
+        const unsigned char* sample = data + row * row_step + index * sample_bytes;
+        if (sample_bytes == 1) return sample[0];
+        return (256 * sample[1 - big_endian] + sample[big_endian] + 128) / 257;
+    }
+};
+
+__device__ void store(unsigned char* pixel, int red, int green, int blue) {
+    pixel[0] = (unsigned char)red;
+    pixel[1] = (unsigned char)green;
+    pixel[2] = (unsigned char)blue;
+}
+
+__device__ int fixed_point_to_byte(int value) { return min(max(value + (1 << 19), 0) >> 20, 255); }
+
+// BT.601 with luma from 16 to 235. The factors are 1.164, 1.596, 0.813, 0.391 and 2.018, times 2^20.
+__device__ void store_yuv(unsigned char* pixel, int y, int u, int v) {
+    const int luma = 1220542 * max(y - 16, 0);
+    store(pixel,
+          fixed_point_to_byte(luma + 1673527 * (v - 128)),
+          fixed_point_to_byte(luma - 852492 * (v - 128) - 409993 * (u - 128)),
+          fixed_point_to_byte(luma + 2116026 * (u - 128)));
+}
+
+extern "C" __global__ void from_interleaved(
+    const unsigned char* data, int height, int width, int row_step,
+    int sample_bytes, int big_endian, int channels, int red, int green, int blue, unsigned char* out) {
+    const Samples samples{data, row_step, sample_bytes, big_endian};
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < height * width; i += gridDim.x * blockDim.x) {
+        const int y = i / width, first = i % width * channels;
+        store(out + 3 * i, samples.at(y, first + red), samples.at(y, first + green), samples.at(y, first + blue));
+    }
+}
+
+// Bilinear. The outermost pixels repeat their inner neighbours.
+extern "C" __global__ void from_bayer(
+    const unsigned char* data, int height, int width, int row_step,
+    int sample_bytes, int big_endian, int red_row, int red_column, unsigned char* out) {
+    const Samples mosaic{data, row_step, sample_bytes, big_endian};
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < height * width; i += gridDim.x * blockDim.x) {
+        const int y = min(max(i / width, 1), height - 2), x = min(max(i % width, 1), width - 2);
+        const bool in_red_row = y % 2 == red_row, in_red_column = x % 2 == red_column;
+        const int own = mosaic.at(y, x);
+        const int beside = mosaic.at(y, x - 1) + mosaic.at(y, x + 1);
+        const int above_and_below = mosaic.at(y - 1, x) + mosaic.at(y + 1, x);
+        int green, of_this_row, of_other_rows;  // the last two are red and blue
+        if (in_red_row == in_red_column) {
+            const int corners = mosaic.at(y - 1, x - 1) + mosaic.at(y - 1, x + 1)
+                              + mosaic.at(y + 1, x - 1) + mosaic.at(y + 1, x + 1);
+            green = (beside + above_and_below + 2) / 4;
+            of_this_row = own;
+            of_other_rows = (corners + 2) / 4;
+        } else {
+            green = own;
+            of_this_row = (beside + 1) / 2;
+            of_other_rows = (above_and_below + 1) / 2;
+        }
+        store(out + 3 * i, in_red_row ? of_this_row : of_other_rows, green, in_red_row ? of_other_rows : of_this_row);
+    }
+}
+
+extern "C" __global__ void from_yuv422(
+    const unsigned char* data, int height, int width, int row_step, int luma_at, unsigned char* out) {
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < height * width; i += gridDim.x * blockDim.x) {
+        const unsigned char* row = data + i / width * row_step;
+        const int x = i % width;
+        // An odd row's last pixel has no V, so it takes the colour of the pair before it.
+        const unsigned char* pair = row + 4 * min(x / 2, width / 2 - 1);
+        store_yuv(out + 3 * i, row[2 * x + luma_at], pair[1 - luma_at], pair[3 - luma_at]);
+    }
+}
+
+extern "C" __global__ void from_yuv420(
+    const unsigned char* data, int height, int width, int row_step, int chroma_step, int u_at,
+    unsigned char* out) {
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < height * width; i += gridDim.x * blockDim.x) {
+        const int y = i / width, x = i % width;
+        const unsigned char* chroma = data + height * row_step + y / 2 * chroma_step + x / 2 * 2;
+        store_yuv(out + 3 * i, data[y * row_step + x], chroma[u_at], chroma[1 - u_at]);
+    }
+}
