@@ -8,10 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 ifeq ($(CUDA),none)
 RUN_EXTRAS := depth,opencv
 # Only the tests need PyTorch here; this is the release that they are kept passing on.
-TEST_PACKAGES := -e '.[test,zenoh,dds]' torch==2.13.0
+TEST_PACKAGES := -e '.[test,zenoh,dds,nvtx]' torch==2.13.0
 else
 RUN_EXTRAS := depth,opencv,torch,cuda$(CUDA)
-TEST_PACKAGES := -e '.[test,zenoh,dds,cupti]'
+TEST_PACKAGES := -e '.[test,zenoh,dds,nvtx,cupti]'
 endif
 # PyPI's PyTorch needs a CUDA 13 driver.
 ifeq ($(CUDA),12)

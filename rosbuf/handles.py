@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rosbuf import _process
+from rosbuf import _nvtx, _process
 from rosbuf._layout import Layout, Shape, image_layout, packed_layout, packed_shape
 from rosbuf._storage import Outcome, Storage, Write
 from rosbuf._views import DeviceMemory, HostMemory
@@ -31,6 +31,7 @@ class Handle(ABC):
         self._creator = _process.identity
         self._scopes: list[Scope] = []
         self._scope_has_torch = False
+        self._range = _nvtx.start(type(self).__name__)
 
     @property
     def closed(self) -> bool:
@@ -113,6 +114,7 @@ class Handle(ABC):
         opened, self._open = self._open, None
         if opened is not None and self._creator == _process.identity:
             self._end(*opened, failed)
+            _nvtx.end(self._range)
 
     @abstractmethod
     def _end(self, buffer: Buffer, memory: Memory, failed: bool) -> None: ...

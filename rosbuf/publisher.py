@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rosbuf import _process
+from rosbuf import _nvtx, _process
 from rosbuf.errors import ClosedError, MessageError
 from rosbuf.transport.endpoints import Link
 
@@ -18,6 +18,7 @@ class Publisher:
         self._exchange = sender.exchange
         self._message_type = message_type
         self.topic_name = sender.endpoint.topic
+        self._range_name = f"publish {self.topic_name}"
 
     def publish(self, message: Any) -> None:
         """Send a snapshot of `message`, closing any open write handle on its Buffers.
@@ -31,7 +32,11 @@ class Publisher:
             raise MessageError(
                 f"{self.topic_name} carries {self._sender.endpoint.type_name}, not {type(message).__name__}"
             )
-        self._sender.publish(message)  # type: ignore[arg-type]
+        marked = _nvtx.start(self._range_name)
+        try:
+            self._sender.publish(message)  # type: ignore[arg-type]
+        finally:
+            _nvtx.end(marked)
 
     def get_subscription_count(self) -> int:
         return len(self.links())

@@ -69,6 +69,7 @@ class SimulatedDriver:
         can_export: bool = True,
         stream_memory_operations: bool = True,
     ) -> None:
+        self.name = "simulated CUDA, not a GPU"
         self.uuid = uuid
         self.ordinal = 0
         self.granularity = 2**21

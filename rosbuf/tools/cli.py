@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from rosbuf.errors import ConfigurationError, RosbufError
+from rosbuf.tools import topics
+from rosbuf.tools.doctor import command as doctor
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -30,6 +32,10 @@ def bridge(
     from rosbuf.tools.bridge import run_bridge
 
     run_bridge(from_ros or [], to_ros or [])
+
+
+app.command("doctor")(doctor.command)
+app.command("topics")(topics.command)
 
 
 def main() -> None:

@@ -20,46 +20,35 @@ def _new_socket() -> socket.socket:
     return _process.close_on_fork(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK))
 
 
-class Listing:
-    """A node's socket in the directory."""
+def runtime_path() -> str:
+    return os.environ.get("ROSBUF_RUNTIME_DIR") or DEFAULT_PATH
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _OUT_OF_DESCRIPTORS:
+            raise
+        raise ConfigurationError(
+            f"cannot keep nodes' sockets in {runtime_path()}: {error.strerror or error}; "
+            "set ROSBUF_RUNTIME_DIR to a directory that every node can write to"
+        ) from error
+
+
+class Directory:
+    """One domain's sockets, as the node `node_id` sees them."""
 
     def __init__(self, domain_id: int, node_id: str) -> None:
-        path = os.environ.get("ROSBUF_RUNTIME_DIR") or DEFAULT_PATH
         self._prefix = f"{domain_id}-"
         self._name = f"{self._prefix}{node_id}"
-        try:
-            self._directory = _open_directory(path)
-            self.listener = self._listen()
-        except OSError as error:
-            if error.errno in _OUT_OF_DESCRIPTORS:
-                raise
-            raise ConfigurationError(
-                f"cannot make this node's socket in {path}: {error.strerror or error}; "
-                "set ROSBUF_RUNTIME_DIR to a directory that every node can write to"
-            ) from error
+        with _explained():
+            self._directory = _open_directory(runtime_path())
 
     def _path(self, name: str) -> str:
         # A socket's path holds only 107 bytes; this one is short however long the directory's is.
         return f"/proc/self/fd/{self._directory.fileno()}/{name}"
-
-    def _listen(self) -> socket.socket:
-        # A socket that is bound but not yet listening looks stale, so it gets its name last.
-        temporary = self._path(f".{self._name}")
-        listener = _new_socket()
-        try:
-            listener.bind(temporary)
-            listener.listen(_BACKLOG)
-            # Any local user may subscribe. The directory's owner could swap in a link, so never follow one.
-            bound = Descriptor(os.open(temporary, os.O_PATH | os.O_NOFOLLOW))
-            if stat.S_ISSOCK(os.fstat(bound.fileno()).st_mode):
-                os.chmod(f"/proc/self/fd/{bound.fileno()}", 0o666)
-            os.rename(temporary, self._path(self._name))
-        except OSError:
-            listener.close()
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-            raise
-        return listener
 
     def dial_others(self) -> Iterator[tuple[str, socket.socket | OSError]]:
         """Connect to each other node of the domain, removing the sockets of those that have died."""
@@ -86,10 +75,41 @@ class Listing:
                 yield node_id, connection
 
     def close(self) -> None:
+        self._directory.close()
+
+
+class Listing(Directory):
+    """The directory with a node's own socket in it."""
+
+    def __init__(self, domain_id: int, node_id: str) -> None:
+        super().__init__(domain_id, node_id)
+        with _explained():
+            self.listener = self._listen()
+
+    def _listen(self) -> socket.socket:
+        # A socket that is bound but not yet listening looks stale, so it gets its name last.
+        temporary = self._path(f".{self._name}")
+        listener = _new_socket()
+        try:
+            listener.bind(temporary)
+            listener.listen(_BACKLOG)
+            # Any local user may subscribe. The directory's owner could swap in a link, so never follow one.
+            bound = Descriptor(os.open(temporary, os.O_PATH | os.O_NOFOLLOW))
+            if stat.S_ISSOCK(os.fstat(bound.fileno()).st_mode):
+                os.chmod(f"/proc/self/fd/{bound.fileno()}", 0o666)
+            os.rename(temporary, self._path(self._name))
+        except OSError:
+            listener.close()
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            raise
+        return listener
+
+    def close(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path(self._name))
         self.listener.close()
-        self._directory.close()
+        super().close()
 
 
 def _open_directory(path: str) -> Descriptor:

@@ -45,6 +45,7 @@ class Peer:
         self._finished_with: deque[tuple[int, Receiver | None]] = deque()
         self._unacknowledged: set[ReceivingLink] = set()
         self._chunks = bytearray()
+        self._surveyed = False
 
     def party(self, offers: Mapping[str, Offer]) -> negotiation.Party:
         return negotiation.Party(self.identity.host, self.channel.user, self.identity.rmw, offers)
@@ -88,6 +89,8 @@ class Peer:
             case wire.Withdraw():
                 self.endpoints.pop(frame.endpoint, None)
                 self._end_links(sending_end=1, endpoint=frame.endpoint)
+            case wire.Survey() if not self._surveyed:  # or one that never reads could fill our memory
+                self._report_links()
             case _:
                 raise PeerError(f"it sent an unexpected {type(frame).__name__} frame")
 
@@ -118,6 +121,17 @@ class Peer:
                 links.popitem()[1].end()
         self._unacknowledged.clear()
         self._chunks = bytearray()
+
+    def _report_links(self) -> None:
+        self._surveyed = True
+        for number, ours in self._exchange.endpoints.items():
+            for link in ours.reports():
+                texts = link.peer, link.backend or "", link.reason or ""
+                peer, backend, reason = (text[: wire.MAX_REASON_BYTES] for text in texts)
+                self.channel.send(
+                    wire.LinkReport(number, peer, backend, reason, link.delivered, link.dropped, link.torn)
+                )
+        self.channel.send(wire.Survey())
 
     def _send_releases(self) -> None:
         # All in one turn at the lock: with a turn each, releases fell behind a flood of arrivals.

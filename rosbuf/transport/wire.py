@@ -8,7 +8,7 @@ import dataclasses
 import enum
 import json
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from rosbuf.errors import PeerError
 from rosbuf.transport.endpoints import Endpoint, NodeIdentity, Offer
@@ -93,20 +93,39 @@ class Release(NamedTuple):
     lease: int
 
 
-Frame = NodeIdentity | Endpoint | Withdraw | NewBlock | Forget | Refuse | Chunk | Data | Ack | Release
+class Survey(NamedTuple):
+    """Asks a node for its links, once per connection. The node sends it back after the last."""
 
-_KINDS: tuple[Any, ...] = (
-    NodeIdentity,
-    Endpoint,
-    Withdraw,
-    NewBlock,
-    Forget,
-    Refuse,
-    Chunk,
-    Data,
-    Ack,
-    Release,
+
+class LinkReport(NamedTuple):
+    """A `Link` of one of the node's endpoints, with "" for None."""
+
+    endpoint: int
+    peer: str
+    backend: str
+    reason: str
+    delivered: int
+    dropped: int
+    torn: int
+
+
+# A frame's place here is its first byte.
+Frame = (
+    NodeIdentity
+    | Endpoint
+    | Withdraw
+    | NewBlock
+    | Forget
+    | Refuse
+    | Chunk
+    | Data
+    | Ack
+    | Release
+    | Survey
+    | LinkReport
 )
+
+_KINDS: tuple[Any, ...] = get_args(Frame)
 _TAGS = {kind: bytes([number]) for number, kind in enumerate(_KINDS)}
 _PACKED = {Ack: struct.Struct("<IIQI"), Release: struct.Struct("<Q")}
 _MAGIC = b"rosbuf"

@@ -35,6 +35,8 @@ def frames(u32, u63, text, payload):
         st.builds(wire.Forget, u63),
         st.builds(wire.Chunk, payload),
         st.builds(wire.Withdraw, u32),
+        st.builds(wire.Survey),
+        st.builds(wire.LinkReport, u32, text, text, text, u63, u63, u63),
         st.builds(Endpoint, u32, flag, text, text, text, flag, flag, u32, offers),
         st.builds(NodeIdentity, text, text, text, text, text),
     )

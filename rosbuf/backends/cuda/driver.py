@@ -30,6 +30,7 @@ class ArrayLibraries(Protocol):
 class Driver(Protocol):
     """One device. Every call raises BackendError when the driver refuses it."""
 
+    name: str
     uuid: str
     ordinal: int  # means something in this process alone
     granularity: int

@@ -43,6 +43,7 @@ class RealDriver:
         if not has("VIRTUAL_MEMORY_MANAGEMENT"):
             raise BackendError("this GPU has no virtual memory management")
         self.can_export = has("HANDLE_TYPE_POSIX_FILE_DESCRIPTOR")
+        self.name = bytes(self._call(cu.cuDeviceGetName, 256, device)).partition(b"\0")[0].decode()
         self.uuid = f"GPU-{uuid.UUID(bytes=bytes(self._call(cu.cuDeviceGetUuid, device).bytes))}"
         self.total_memory = int(self._call(cu.cuDeviceTotalMem, device))
         self.arrays: ArrayLibraries = CupyAndTorch(self.ordinal, extra)

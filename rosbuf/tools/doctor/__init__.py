@@ -1,0 +1,1 @@
+"""`rosbuf doctor`: what this machine can do, and the cure for each lack."""

@@ -1,0 +1,18 @@
+"""One line of the doctor's report."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """rosbuf works without what is `lacking`; with something `broken`, nodes fail."""
+
+    check: str
+    state: Literal["ok", "lacking", "broken"]
+    detail: str
+    cure: str = ""
+
+
+def install(extra: str) -> str:
+    return f'run `pip install ".[{extra}]"` in the rosbuf checkout'

@@ -1,0 +1,102 @@
+"""`rosbuf topics`: the live topics of this machine's rosbuf nodes, and how each link carries them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from rosbuf import _settings
+from rosbuf.transport import negotiation
+from rosbuf.transport.directory import runtime_path
+from rosbuf.transport.endpoints import Endpoint, Link
+from rosbuf.transport.survey import Answer, survey
+
+REPORT_VERSION = 1
+PATIENCE_SEC = 3.0
+
+Json = dict[str, Any]
+_End = tuple[Answer, Endpoint]
+
+
+def command(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
+    """List the live topics of this machine's rosbuf nodes, with each link's backend, fallback and losses."""
+    domain_id = _settings.domain_id(None)
+    report = describe(domain_id, survey(domain_id, PATIENCE_SEC))
+    print(json.dumps(report, indent=2) if as_json else "\n".join(map(_printable, _lines(report))))
+
+
+def describe(domain_id: int, answers: list[Answer]) -> Json:
+    by_topic: dict[str, list[_End]] = {}
+    for node in sorted(answers, key=lambda each: each.name):
+        for endpoint in node.endpoints.values():
+            by_topic.setdefault(endpoint.topic, []).append((node, endpoint))
+    return {
+        "version": REPORT_VERSION,
+        "domain_id": domain_id,
+        "topics": [_topic(name, ends) for name, ends in sorted(by_topic.items())],
+        "silent_nodes": [{"node": node.name, "problem": node.problem} for node in answers if node.problem],
+    }
+
+
+def _topic(name: str, ends: list[_End]) -> Json:
+    publishers = [end for end in ends if end[1].publishes]
+    subscriptions = [end for end in ends if not end[1].publishes]
+    # Only the subscriber knows of its own queue's losses, so its view of a link is preferred.
+    links = [
+        _link(link.peer, node.name, link)
+        for node, endpoint in subscriptions
+        for link in node.links.get(endpoint.id, ())
+    ]
+    told = {(link["from"], link["to"]) for link in links}
+    links += [
+        _link(node.name, link.peer, link)
+        for node, endpoint in publishers
+        for link in node.links.get(endpoint.id, ())
+        if (node.name, link.peer) not in told
+    ]
+    return {
+        "name": name,
+        "types": sorted({endpoint.type_name for _, endpoint in ends}),
+        "publishers": [node.name for node, _ in publishers],
+        "subscribers": [node.name for node, _ in subscriptions],
+        "links": links,
+        "unmatched": [
+            {"from": sender.name, "to": receiver.name, "reason": reason}
+            for sender, publisher in publishers
+            for receiver, subscription in subscriptions
+            if (reason := negotiation.mismatch(publisher, subscription))
+        ],
+    }
+
+
+def _link(sender: str, receiver: str, link: Link) -> Json:
+    return {"from": sender, "to": receiver} | {
+        key: value for key, value in asdict(link).items() if key != "peer"
+    }
+
+
+def _lines(report: Json) -> Iterator[str]:
+    if not report["topics"]:
+        yield f"No topics in domain {report['domain_id']} under {runtime_path()}."
+        yield "Nodes are seen only with the same ROS_DOMAIN_ID and ROSBUF_RUNTIME_DIR."
+    for topic in report["topics"]:
+        yield f"{topic['name']}  [{', '.join(topic['types'])}]"
+        for link in topic["links"]:
+            counts = ", ".join(f"{link[count]} {count}" for count in ("delivered", "dropped", "torn"))
+            yield f"  {link['from']} -> {link['to']}  {link['backend'] or 'no message yet'}  {counts}"
+            if link["reason"]:
+                yield f"    fallback: {link['reason']}"
+        for pair in topic["unmatched"]:
+            yield f"  {pair['from']} -> {pair['to']}  not matched: {pair['reason']}"
+        pairs = topic["links"] + topic["unmatched"]
+        for role, end, lack in (("publishers", "from", "subscriber"), ("subscribers", "to", "publisher")):
+            alone = set(topic[role]) - {pair[end] for pair in pairs}
+            yield from (f"  {node} has no {lack}" for node in sorted(alone))
+    yield from (f"{each['node']} is left out: {each['problem']}" for each in report["silent_nodes"])
+
+
+def _printable(line: str) -> str:
+    """Names and reasons are other processes' words, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,0 +1,117 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from rosbuf.testing import SimulatedDriver, simulate_cuda
+from rosbuf.tools.doctor import exchange, libraries, machine
+from rosbuf.tools.doctor.libraries import Probe
+
+SIMULATE = "from rosbuf.testing import *; gpu = simulate_cuda(SimulatedDriver({})); gpu.__enter__(); "
+
+
+def doctor(*options, **environment):
+    command = [sys.executable, "-m", "rosbuf", "doctor", *options]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def by_check(findings):
+    return {each.check: each for each in findings}
+
+
+def test_without_a_gpu_it_proves_shm_and_has_a_cure_for_each_lack():
+    done = doctor("--json", CUDA_VISIBLE_DEVICES="")
+    report = json.loads(done.stdout)
+    states = {each["check"]: each["state"] for each in report["findings"]}
+    assert (done.returncode, report["version"]) == (0, 1)
+    assert (states["GPU"], states["exchange on shm"], states["engine onnxruntime"]) == ("lacking", "ok", "ok")
+    assert "exchange on cuda" not in states
+    assert all(bool(each["cure"]) == (each["state"] != "ok") for each in report["findings"])
+
+
+@pytest.mark.gpu
+def test_with_a_gpu_it_proves_cuda():
+    done = doctor()
+    print(done.stdout, done.stderr)
+    assert done.returncode == 0
+    for check in ("GPU", "VMM export", "fence", "CuPy", "engine torch", "exchange on cuda"):
+        assert f"ok       {check}: " in done.stdout
+
+
+@pytest.mark.slow
+def test_something_broken_fails_the_command(tmp_path):
+    (tmp_path / "file").touch()
+    done = doctor(ROSBUF_RUNTIME_DIR=str(tmp_path / "file"))
+    assert done.returncode == 1
+    assert "broken   runtime directory" in done.stdout
+    assert "broken   exchange on shm" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "check", "state", "cure"),
+    [
+        ("ROSBUF_RUNTIME_DIR", "/dev/null/rosbuf", "runtime directory", "broken", "set ROSBUF_RUNTIME_DIR"),
+        ("ROS_DOMAIN_ID", "many", "runtime directory", "broken", "a number from 0"),
+        ("ROSBUF_BACKEND", "cpu", "pool", "lacking", "unset ROSBUF_BACKEND"),
+        ("ROSBUF_BACKEND", "gpu", "pool", "broken", "cpu, cuda"),
+        ("RMW_IMPLEMENTATION", "rmw_other", "RMW in use", "broken", "rosbuf bridge"),
+    ],
+)
+def test_a_bad_setting_is_found_and_the_other_checks_go_on(monkeypatch, variable, value, check, state, cure):
+    monkeypatch.setenv(variable, value)
+    found = by_check(machine.examine())
+    assert found[check].state == state
+    assert cure in found[check].cure
+    assert found["descriptors"].state == "ok"
+
+
+def test_a_low_descriptor_limit_is_a_lack(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (256, 4096))
+    assert "ulimit -n" in by_check(machine.examine())["descriptors"].cure
+
+
+@pytest.mark.parametrize(
+    ("lack", "check"), [("can_export", "VMM export"), ("stream_memory_operations", "fence")]
+)
+def test_what_a_driver_lacks_is_told_apart(lack, check):
+    with simulate_cuda(SimulatedDriver(**{lack: False})):
+        found = list(machine.gpu())
+    assert [each.check for each in found if each.state != "ok"] == [check]
+    assert "not a GPU" in found[0].detail
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "detail"),
+    [
+        ("no_such_module", "", "no_such_module is not installed"),
+        ("os", "assert False, 'too old'", "too old"),
+        ("os", "m.kill(m.getpid(), 9)", "it crashed (Killed)"),
+    ],
+)
+def test_a_library_that_is_missing_fails_or_crashes_is_a_lack(module, code, detail):
+    found = libraries.attempt(Probe("library", module, code, "mend it"))
+    assert (found.state, found.detail, found.cure) == ("lacking", detail, "mend it")
+
+
+@pytest.mark.parametrize(
+    ("before", "state", "detail"),
+    [
+        (SIMULATE.format(""), "ok", "no copy"),
+        (SIMULATE.format("uuid='other'"), "lacking", "another device"),
+        ("raise SystemExit('no driver'); ", "broken", "no driver"),
+        (
+            SIMULATE.format("") + "import rosbuf.tools.doctor.exchange as e; e._pixels = lambda: bytes(9); ",
+            "broken",
+            "other bytes",
+        ),
+    ],
+)
+def test_the_exchange_passes_only_an_intact_frame_that_was_not_copied(monkeypatch, before, state, detail):
+    monkeypatch.setattr(exchange, "SENDER", before + exchange.SENDER)
+    with simulate_cuda():
+        found = exchange.prove("cuda")
+    assert found.state == state
+    assert detail in found.detail
