@@ -27,6 +27,7 @@ class NodeArguments:
     namespace: str
     remappings: list[tuple[str, str]] = field(default_factory=list)  # the first that fits wins
     parameters: dict[str, Any] = field(default_factory=dict)
+    parameter_files: dict[str, str] = field(default_factory=dict)  # where each came from, if a file
     log_level: int = logging.NOTSET
 
 
@@ -49,11 +50,14 @@ def node_arguments(name: str, namespace: str, own: Sequence[str], shared: Sequen
     names = Names(name, namespace, ())
     for flag, text in theirs + ours:
         if flag == "--params-file":
-            result.parameters |= read_parameters(text, names.full_name)
+            values = read_parameters(text, names.full_name)
+            result.parameters |= values
+            result.parameter_files |= dict.fromkeys(values, text)
         elif flag == "--param":
             only, parameter, value = _rule(flag, text)
             if only in (None, name):
                 result.parameters[parameter] = parse_value(value, f"the value of -p {parameter}")
+                result.parameter_files.pop(parameter, None)
         elif flag == "--log-level":
             logger, _, level = text.rpartition(":=")
             if level.lower() not in _LEVELS:

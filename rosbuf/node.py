@@ -50,7 +50,10 @@ class Node:
         self.__names = names = Names(arguments.name, arguments.namespace, rules)
         log = python_logger(names.logger_name, arguments.log_level)
         self.__logger = Logger(log)
-        self.__parameters = Parameters({**arguments.parameters, **_by_name(parameter_overrides or ())})
+        overrides = _by_name(parameter_overrides or ())
+        self.__parameters = Parameters({**arguments.parameters, **overrides})
+        self.__origins = {name: arguments.parameter_files.get(name, "") for name in arguments.parameters}
+        self.__origins |= dict.fromkeys(overrides, "")
         self.__membership = Membership(names, rmw, _settings.domain_id(domain_id), log)
         self.__exchange = self.__membership.exchange
         self.__executor = Executor(self.__exchange)
@@ -67,6 +70,10 @@ class Node:
     def get_fully_qualified_name(self) -> str:
         return self.__names.full_name
 
+    def resolve_topic_name(self, topic: str) -> str:
+        """The full name, after remapping."""
+        return self.__names.resolve(topic)
+
     def get_logger(self) -> Logger:
         return self.__logger
 
@@ -79,6 +86,10 @@ class Node:
 
     def has_parameter(self, name: str) -> bool:
         return name in self.__parameters.declared
+
+    def undeclared_parameters(self) -> dict[str, str]:
+        """The names that were given a value but not declared, each with its `--params-file` or else ""."""
+        return {name: file for name, file in self.__origins.items() if not self.has_parameter(name)}
 
     def get_parameter(self, name: str) -> Parameter:
         return self.__parameters.get(name)

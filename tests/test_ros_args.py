@@ -104,3 +104,13 @@ def test_a_bad_parameter_file_is_explained(nodes, tmp_path, text, cause):
     (path := tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigurationError, match=cause):
         nodes(cli_args=["--ros-args", "--params-file", str(path)])
+
+
+def test_undeclared_parameters_are_told_with_their_file(nodes, tmp_path):
+    file = tmp_path / "shared.yaml"
+    file.write_text("/**: {ros__parameters: {used: 1, filed: 2, typed: 3}}")
+    arguments = ["--ros-args", "--params-file", str(file), "-p", "typed:=4", "-r", "image:=/left"]
+    node = nodes(cli_args=arguments, parameter_overrides={"passed": 5})
+    node.declare_parameter("used", 0)
+    assert node.undeclared_parameters() == {"filed": str(file), "typed": "", "passed": ""}
+    assert node.resolve_topic_name("image") == "/left"
