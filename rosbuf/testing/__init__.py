@@ -3,5 +3,14 @@
 from rosbuf.testing.backend_check import check_backend
 from rosbuf.testing.latch import Latch
 from rosbuf.testing.simulated_driver import SimulatedDriver, simulate_cuda
+from rosbuf.testing.transfers import Transfer, assert_no_host_transfers, record_transfers
 
-__all__ = ["Latch", "SimulatedDriver", "check_backend", "simulate_cuda"]
+__all__ = [
+    "Latch",
+    "SimulatedDriver",
+    "Transfer",
+    "assert_no_host_transfers",
+    "check_backend",
+    "record_transfers",
+    "simulate_cuda",
+]
