@@ -1,10 +1,10 @@
 """From a CameraInfo, as drivers really fill it in, to the intrinsics of the image that came with it."""
 
 import math
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from depth.cameras.encodings import check_sides
 from depth.errors import UnusableFrameError
 from rosbuf.msg import CameraInfo, Image
 
@@ -40,8 +40,13 @@ class _Window(NamedTuple):
 
 def is_rectified(topic: str) -> bool:
     """Whether an image topic has a name such as `image_rect_color`. The messages themselves do not tell."""
-    words = re.split(r"[/_]", topic.lower())
-    return "rect" in words or "rectified" in words
+    for part in reversed(topic.lower().split("/")):
+        words = set(part.split("_"))
+        if words & {"rect", "rectified"}:
+            return True
+        if "raw" in words:
+            break
+    return False
 
 
 def intrinsics_of(
@@ -51,6 +56,7 @@ def intrinsics_of(
 
     `warn` is told what was assumed when the two messages disagree.
     """
+    check_sides(image.height, image.width)
     stated = _stated_intrinsics(info, rectified)
     picture = _Window(int(image.width), int(image.height))
     binning = max(int(info.binning_x), 1), max(int(info.binning_y), 1)
@@ -144,9 +150,7 @@ def _scale(
     mismatch = f"CameraInfo is for {region}{binned} but the image is {picture}"
     if not math.isclose(across * binning[0], down * binning[1], rel_tol=_SHAPE_TOLERANCE):
         raise UnusableFrameError(f"{mismatch}, another shape; publish the calibration for the image's size")
-    warn(
-        f"{mismatch}; taking the image as resized. If it is cropped, the depth is wrong: calibrate at its size"
-    )
+    warn(f"{mismatch}; taking it as resized. If it is cropped, depth is wrong: calibrate at its size")
     return across, down
 
 

@@ -73,7 +73,7 @@ class _CalibrationFile:
             raise DepthError(f"{self.path} is over {MAX_FILE_BYTES >> 10} KiB; {_EXPECTED}")
         # Only ASCII matters here, so an accent in a comment or name may be lost.
         text = data.decode(json.detect_encoding(data), errors="replace")
-        text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ").expandtabs(2)
+        text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0")
         return re.sub(r"(?m)^%YAML.*", "", text)  # OpenCV's `%YAML:1.0` is not YAML
 
     def _first_document(self, text: str) -> Any:

@@ -28,7 +28,7 @@ _LOSS_ADVICE = "check the camera's cable and bandwidth"
 
 
 def decompress(message: CompressedImage) -> Image:
-    """The frame on the host, with the message's header. EXIF rotation is ignored, as calibration ignores it."""
+    """The frame on the host, with the message's header. EXIF rotation is ignored, as ROS ignores it."""
     if "compresseddepth" in message.format.lower():
         raise UnusableFrameError(
             "the frame is a compressedDepth image, not a picture; subscribe to the camera's compressed topic"
@@ -69,7 +69,7 @@ def _checked_bytes(message: CompressedImage) -> bytes:
     check_sides(height, width)
     if height * width > MAX_PIXELS:
         raise UnusableFrameError(
-            f"the {codec} is {width}x{height}, over the limit of {MAX_PIXELS} pixels; publish it smaller, or raw"
+            f"the {codec} is {width}x{height}, over {MAX_PIXELS:,} pixels; publish it smaller, or raw"
         )
     return data
 

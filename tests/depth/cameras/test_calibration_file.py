@@ -1,0 +1,146 @@
+import gzip
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from depth.cameras import intrinsics_of, load_camera_info
+from depth.errors import DepthError
+from rosbuf.msg import Image
+
+OST = """\
+image_width: 640
+image_height: 480
+camera_name: narrow_stereo
+camera_matrix:
+  rows: 3
+  cols: 3
+  data: [500.     ,   0.     , 322.25   ,
+           0.     , 510.5    , 238.     ,
+           0.     ,   0.     ,   1.     ]
+distortion_model: plumb_bob
+distortion_coefficients:
+  rows: 1
+  cols: 5
+  data: [-0.250000, 0.080000, 0.000100, 0.000000, 0.000000]
+rectification_matrix:
+  rows: 3
+  cols: 3
+  data: [1., 0., 0.,
+         0., 1., 0.,
+         0., 0., 1.]
+projection_matrix:
+  rows: 3
+  cols: 4
+  data: [450.,   0., 318.,   0.,
+           0., 455., 241.,   0.,
+           0.,   0.,   1.,   0.]
+"""
+K = [500, 0, 322.25, 0, 510.5, 238, 0, 0, 1]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "my camera.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_camera_info(path)
+
+    return load
+
+
+def test_the_calibration_tools_file_fills_in_every_field(load):
+    info = load(OST)
+    assert (info.width, info.height, info.distortion_model) == (640, 480, "plumb_bob")
+    assert list(info.k) == K
+    assert list(info.d) == [-0.25, 0.08, 0.0001, 0, 0]
+    assert list(info.r) == [1, 0, 0, 0, 1, 0, 0, 0, 1]
+    assert list(info.p) == [450, 0, 318, 0, 0, 455, 241, 0, 0, 0, 1, 0]
+
+
+SAVED = {
+    "crlf": OST.replace("\n", "\r\n"),
+    "cr": OST.replace("\n", "\r"),
+    "bom": OST.encode("utf-8-sig"),
+    "utf-16": OST.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": ("\ufeff" + OST).encode("utf-16-be"),
+    "cp1252": ("# caméra à gauche\n" + OST).encode("cp1252"),
+    "opencv directive": "%YAML:1.0\n" + OST,
+    "directive and marker": "%YAML 1.1\n---\n" + OST + "...\n",
+    "tabs": OST.replace("\n  ", "\n\t"),
+    "no-break spaces": OST.replace("\n  ", "\n\xa0\xa0"),
+    "indented": "    " + OST.replace("\n", "\n    "),
+    "integers": OST.replace("500. ", "500").replace("1.,", "1,"),
+    "floats for the size": OST.replace("640", "640.0"),
+    "exponents": OST.replace("500. ", "5e2").replace("0.000100", "1E-04"),
+    "quoted": OST.replace("500. ", '"500"'),
+    "no model": OST.replace("distortion_model: plumb_bob\n", ""),
+    "end-of-file mark": OST + "\x1a",
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(load, way):
+    assert load(SAVED[way]) == load(OST)
+
+
+def test_opencvs_file_storage_is_read(tmp_path):
+    storage = cv2.FileStorage(str(tmp_path / "camera.yml"), cv2.FILE_STORAGE_WRITE)
+    storage.write("image_width", 640)
+    storage.write("image_height", 480)
+    storage.write("camera_matrix", np.reshape(K, (3, 3)))
+    storage.write("distortion_coefficients", np.zeros((5, 1)))
+    storage.release()
+    assert list(load_camera_info(str(tmp_path / "camera.yml")).k) == K
+
+
+def test_a_message_saved_from_ros2_topic_echo_keeps_its_binning_and_roi(load):
+    k = "".join(f"- {value}\n" for value in K)
+    echoed = (
+        f"header:\n  frame_id: optical\nheight: 480\nwidth: 640\nd: []\nk:\n{k}binning_x: 2\nbinning_y: 2\n"
+        "roi:\n  x_offset: 100\n  y_offset: 0\n  height: 480\n  width: 400\n  do_rectify: false\n---\n"
+    )
+    info = load(echoed * 2)
+    assert intrinsics_of(info, Image(width=200, height=240)) == (250, 255.25, 110.875, 118.75)
+
+
+def test_a_matrix_may_be_a_list_of_rows(load):
+    rows = np.reshape(K, (3, 3)).tolist()
+    assert list(load(json.dumps({"image_width": 640, "image_height": 480, "camera_matrix": rows})).k) == K
+
+
+_ALIASES = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+REFUSED = {
+    "empty": ("", "has no camera_matrix"),
+    "parameters": ("/**:\n  ros__parameters:\n    fx: 500\n", "has no camera_matrix"),
+    "ost.txt": ("# oST version 5.0 parameters\n\n[image]\n\nwidth\n640\n", "ost.yaml"),
+    "archive": (gzip.compress(OST.encode(), mtime=0), "ost.yaml in calibrationdata.tar.gz"),
+    "no size": (OST.replace("image_width: 640\n", ""), "no image_width"),
+    "half a pixel": (OST.replace("640", "640.5"), "line 1: the width must be a whole number"),
+    "negative size": (OST.replace("480", "-480"), "line 2: the height must be"),
+    "unit": (OST.replace("510.5", "510.5px"), "line 8: expected a number such as 525.5, not '510.5px'"),
+    "decimal commas": (OST.replace("510.5", "510,5"), "line 7: camera_matrix has 10 numbers, not 9"),
+    "no list": ("image_width: 1\nimage_height: 1\ncamera_matrix: 500\n", "line 3: camera_matrix needs"),
+    "unclosed": (OST.replace("1.     ]", "1."), r"line \d+: not valid YAML"),
+    "two cameras": (OST + OST, "line 27: 'image_width' is given twice"),
+    "uncalibrated": (OST.replace("500. ", "0").replace("510.5", ".nan"), "fx = 0.0 and fy = nan"),
+    "another size": (OST.replace("640", "1920").replace("480", "1080"), "far from the middle of 1920x1080"),
+    "too large": (OST + "#" * 2**18, "over 256 KiB"),
+    "too deep": ("[" * 10**5, "nests over 32 deep"),
+    "aliases": (_ALIASES + "image_width: 1\nimage_height: 1\nd: *a60\nk: *a60\n", "has 4 numbers"),
+    "holds itself": ("image_width: &a [*a]\nk: *a\n", "not a sequence"),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED)
+def test_a_file_that_gives_no_calibration_is_refused_with_its_name_and_reason(load, fault):
+    content, reason = REFUSED[fault]
+    with pytest.raises(DepthError, match=f"my camera.yaml.*{reason}"):
+        load(content)
+
+
+def test_a_missing_file_or_a_folder_is_named(tmp_path):
+    for path in (tmp_path / "absent.yaml", tmp_path):
+        with pytest.raises(DepthError, match=f"cannot read {path}"):
+            load_camera_info(path)

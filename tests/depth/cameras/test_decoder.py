@@ -1,0 +1,235 @@
+"""Each claim is checked on the CPU code, on the kernels compiled for the CPU, and on a real GPU."""
+
+import functools
+import platform
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+import rosbuf
+from depth.cameras import Decoder, check_image
+from depth.cameras.encodings import ENCODINGS
+from depth.errors import UnusableFrameError
+from rosbuf.msg import Image
+from rosbuf.testing import Latch
+from tests.depth.cameras import frames
+from tests.depth.cameras.decoding import assert_close, decode_on_cpu, decode_with
+from tests.depth.cameras.frames import EVERY_ENCODING, encoded, flat, noise
+from tests.depth.emulated_cupy import emulated_module
+
+KERNELS = ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+# OpenCV's ARM builds have colour conversions of their own.
+OPENCV_ROUNDING = 0 if platform.machine() == "x86_64" else 1
+
+
+@pytest.fixture(params=["cpu", *KERNELS])
+def decode(request, monkeypatch):
+    """Gives an image's RGB, through one decoder for the whole test."""
+    stream = None
+    if request.param == "emulated":
+        monkeypatch.setitem(sys.modules, "depth.cameras.gpu", emulated_module("depth.cameras.gpu"))
+    elif request.param == "gpu":
+        stream = rosbuf.create_stream()
+    return functools.partial(decode_with, Decoder(on_gpu=request.param != "cpu"), stream)
+
+
+def test_the_hand_built_frames_cover_every_encoding():
+    assert sorted(EVERY_ENCODING) == sorted(ENCODINGS)
+
+
+def test_colour_and_grey_come_back_exactly(decode):
+    picture = noise(5, 7)
+    for encoding in [*frames.COLOUR, *frames.GREY, *frames.OPENCV]:
+        grey = encoding in (*frames.GREY, "8UC1")
+        assert_close(
+            decode(encoded(picture, encoding)), picture[..., [1, 1, 1]] if grey else picture, 0, encoding
+        )
+
+
+def test_every_16_bit_value_is_scaled_as_cv_bridge_scales_it(decode):
+    values = np.arange(2**16).reshape(256, 256)
+    for order in "<>":
+        image = Image(height=256, width=256, step=512, encoding="mono16", is_bigendian=order == ">")
+        image.data = values.astype(f"{order}u2").tobytes()
+        assert_close(decode(image)[..., 0], np.rint(values * 255 / 65535), 0, order)
+
+
+def test_r25_a_5x3_frame_with_step_16_and_junk_padding_decodes_like_the_packed_one(decode):
+    image = encoded(noise(3, 5), "rgb8", padding=1)
+    assert image.step == 16
+    assert_close(decode(image), noise(3, 5))
+
+
+@pytest.mark.parametrize("size", [(6, 8), (5, 7)], ids=["even", "odd"])
+def test_r25_padding_byte_order_and_a_short_last_row_change_no_encoding(decode, size):
+    picture = noise(*size)
+    layouts = [
+        {"padding": 1},
+        {"padding": 64, "big_endian": True},
+        {"padding": 3, "big_endian": True, "pad_last_row": False},
+        {"padding": 6, "pad_last_row": False},
+    ]
+    for encoding in EVERY_ENCODING:
+        packed = decode(encoded(picture, encoding))
+        for layout in layouts:
+            assert_close(decode(encoded(picture, encoding, **layout)), packed, 0, (encoding, layout))
+
+
+def test_r25_a_short_step_or_short_data_is_refused_and_the_next_frame_works(decode):
+    for encoding in EVERY_ENCODING:
+        good, short_step, short_data = (encoded(noise(6, 8), encoding) for _ in range(3))
+        expected = decode(good)
+        short_step.step -= 1
+        short_data.data = good.data.to_bytes()[:-1]
+        with pytest.raises(UnusableFrameError, match=f"step of at least {good.step} bytes"):
+            decode(short_step)
+        with pytest.raises(UnusableFrameError, match=f"its data has {len(good.data) - 1}"):
+            decode(short_data)
+        assert_close(decode(good), expected, 0, encoding)
+
+
+def test_r27_red_and_blue_bars_have_their_colours_under_every_yuv_name(decode):
+    bars = np.hstack(
+        [flat(colour, 4, 2) for colour in (RED, BLUE, GREEN, (255,) * 3, (0,) * 3, (90, 160, 30))]
+    )
+    bars = np.vstack([bars, bars[:, ::-1]])
+    for encoding in [*frames.YUV422, *frames.YUV420]:
+        assert_close(decode(encoded(bars, encoding)), bars, 2, encoding)
+
+
+def test_r27_the_byte_orders_are_those_of_video4linux(decode):
+    y, u, v = 81, 90, 240  # red
+    for encoding, step, data in [
+        ("yuv422", 4, [u, y, v, y] * 2),
+        ("uyvy", 4, [u, y, v, y] * 2),
+        ("yuv422_yuy2", 4, [y, u, y, v] * 2),
+        ("yuyv", 4, [y, u, y, v] * 2),
+        ("nv12", 2, [y, y, y, y, u, v]),
+        ("nv21", 2, [y, y, y, y, v, u]),
+    ]:
+        image = Image(height=2, width=2, step=step, encoding=encoding, data=bytes(data))
+        assert_close(decode(image), flat(RED, 2, 2), 1, encoding)
+
+
+def test_r28_a_mosaic_of_one_colour_decodes_to_that_colour(decode):
+    for encoding in frames.BAYER:
+        for colour in (RED, GREEN, BLUE, (200, 90, 10)):
+            assert_close(decode(encoded(flat(colour), encoding)), flat(colour), 0, encoding)
+
+
+def test_a_mosaic_of_ramps_is_interpolated_without_error(decode):
+    y, x = np.mgrid[:9, :10]
+    ramps = np.dstack([20 * x, 10 * x + 12 * y, 250 - 24 * y]).astype(np.uint8)
+    for encoding in frames.BAYER:
+        assert_close(decode(encoded(ramps, encoding))[1:-1, 1:-1], ramps[1:-1, 1:-1], 0, encoding)
+
+
+def test_the_last_row_and_column_of_an_odd_size_keep_their_colour_and_brightness(decode):
+    greys = noise(5, 7)[..., [0, 0, 0]]
+    for encoding in [*frames.YUV422, *frames.YUV420]:
+        assert_close(
+            decode(encoded(flat((200, 90, 10), 5, 7), encoding)), flat((200, 90, 10), 5, 7), 2, encoding
+        )
+        assert_close(decode(encoded(greys, encoding)), greys, 1, encoding)
+
+
+def test_nv12_whose_step_counts_the_chroma_is_read(decode):
+    image = encoded(noise(6, 8), "nv12")
+    expected = decode(image)
+    image.step = len(image.data) // image.height
+    assert_close(decode(image), expected)
+
+
+def test_random_bytes_decode_as_with_cv_bridges_conversion_codes(decode):
+    for encoding, shape, code in [
+        ("yuv422", (240, 320, 2), cv2.COLOR_YUV2RGB_UYVY),
+        ("yuv422_yuy2", (240, 320, 2), cv2.COLOR_YUV2RGB_YUY2),
+        ("nv12", (360, 320), cv2.COLOR_YUV2RGB_NV12),
+        ("nv21", (360, 320), cv2.COLOR_YUV2RGB_NV21),
+        ("bayer_rggb8", (240, 320), cv2.COLOR_BayerBG2RGB),
+        ("bayer_bggr8", (240, 320), cv2.COLOR_BayerRG2RGB),
+        ("bayer_gbrg8", (240, 320), cv2.COLOR_BayerGR2RGB),
+        ("bayer_grbg8", (240, 320), cv2.COLOR_BayerGB2RGB),
+    ]:
+        matrix = np.random.default_rng(1).integers(0, 256, shape, np.uint8)
+        image = Image(height=240, width=320, step=matrix.strides[0], encoding=encoding, data=matrix)
+        assert_close(decode(image), cv2.cvtColor(matrix, code), OPENCV_ROUNDING, encoding)
+
+
+@pytest.mark.parametrize("decode", KERNELS, indirect=True)
+def test_the_kernels_give_the_cpus_bytes_at_every_size(decode):
+    for size in [(1, 1), (1, 2), (2, 3), (3, 3), (3, 4), (4, 3), (37, 70), (64, 131)]:
+        for encoding in EVERY_ENCODING:
+            if (encoding in frames.BAYER and min(size) < 3) or (encoding in frames.YUV422 and min(size) < 2):
+                continue
+            image = encoded(noise(*size), encoding, padding=size[0] % 4, pad_last_row=False)
+            assert_close(decode(image), decode_on_cpu(image), OPENCV_ROUNDING, (encoding, size))
+
+
+def test_rgb8_and_bgr8_are_not_copied_and_the_rest_share_one_array():
+    decoder, results = Decoder(on_gpu=False), []
+    for encoding in ("rgb8", "bgr8", "8UC3", "mono8", "nv12", "rgb16"):
+        image = encoded(noise(6, 8), encoding, padding=2)
+        with rosbuf.from_input_buffer(image.data, None) as source:
+            results.append(decoder.decode(image, source)[0])
+            assert np.shares_memory(results[-1], source.array()) == (len(results) <= 3)
+    assert results[3] is results[4] is results[5]
+
+
+@pytest.mark.gpu
+def test_full_hd_on_the_gpu_is_decoded_without_waiting_for_the_stream(gpu):
+    stream = rosbuf.create_stream()
+    for encoding in ("bgra8", "yuyv", "nv12", "bayer_rggb16"):
+        decoder, image = Decoder(on_gpu=True), encoded(noise(1080, 1920), encoding, padding=1)
+        expected, data = decode_on_cpu(image), image.data.to_numpy()
+        # Loading a kernel may wait, so a first frame goes ahead of the latch.
+        image.data = rosbuf.buffer_from(np.zeros_like(data), stream)
+        decode_with(decoder, stream, image)
+        image.data = rosbuf.buffer_from(data, stream)
+        image.data.wait()
+        with Latch(stream), rosbuf.from_input_buffer(image.data, stream) as source:
+            pixels, _ = decoder.decode(image, source)
+        with stream:
+            assert np.abs(pixels.get().astype(np.int16) - expected).max() <= OPENCV_ROUNDING, encoding
+
+
+@pytest.mark.parametrize(
+    ("encoding", "fields", "reason"),
+    [
+        ("rgb8", {"encoding": ""}, "'' is not supported; publish rgb"),
+        ("rgb8", {"encoding": "RGB8"}, "'RGB8' is not supported"),
+        ("rgb8", {"encoding": "nv24"}, "'nv24' is not supported"),
+        ("rgb8", {"encoding": "x\n" * 10**5}, r"^the encoding '(x\\n){20}' is not"),
+        ("rgba8", {"encoding": "32FC1"}, "depth images"),
+        ("mono16", {"encoding": "16UC1"}, "depth images.*mono16"),
+        ("yuyv", {"encoding": "8UC2"}, "uyvy or yuyv"),
+        ("rgb8", {"height": 0}, "128x0; each side must be 1 to 16384"),
+        ("rgb8", {"width": 2**31}, "each side must be"),
+        ("bayer_rggb8", {"height": 2}, "each side must be 3 to"),
+        ("yuyv", {"width": 1}, "each side must be 2 to"),
+        ("rgb8", {"step": 0}, "at least 384 bytes, not 0"),
+        ("rgb8", {"step": 128}, "at least 384 bytes, not 128"),
+        ("rgb8", {"height": 1, "step": 2**32 - 1}, "over the limit of 2 GiB"),
+        ("rgb8", {"data": b""}, "is empty"),
+        ("rgba8", {"encoding": "rgb8", "step": 384}, "36864 bytes, but its data has 49152"),
+        ("nv12", {"height": 144}, "height and step must be the luma plane's"),
+        ("nv12", {"height": 72}, "chroma plane must follow it directly"),
+    ],
+)
+def test_an_image_that_cannot_be_read_is_refused_with_its_reason(encoding, fields, reason):
+    image = encoded(noise(96, 128), encoding)
+    check_image(image)
+    for name, value in fields.items():
+        setattr(image, name, value)
+    with pytest.raises(UnusableFrameError, match=reason):
+        check_image(image)
+
+
+def test_a_buffer_rounded_up_to_whole_pages_is_read(decode):
+    image = encoded(noise(6, 8), "nv12")
+    expected = decode(image)
+    image.data = image.data.to_bytes().ljust(4096, b"\xff")
+    assert_close(decode(image), expected)
