@@ -1,19 +1,34 @@
-"""Chooses an engine and builds it."""
+"""Chooses an engine and builds it. An engine's library is imported only when that engine is tried."""
 
-from typing import Protocol
+from collections.abc import Callable
+from functools import partial
 
-from depth.engines.base import Engine
-from depth.geometry import LONGEST_NETWORK_SIDE, Size
-from depth.weights import DEFAULT_MODEL, load_model
+import rosbuf
+from depth.engines import onnx_runtime
+from depth.engines.base import Engine, Log, check_precision, import_cupy
+from depth.engines.self_check import Agreement, EngineRefusedError, compare
+from depth.engines.sources import PlanFile, Weights, check_size, open_source
+from depth.engines.tensorrt.factory import TensorRtFactory, load_plan_file
+from depth.errors import DepthError
+from depth.geometry import Size
+from depth.weights import DEFAULT_MODEL
 
+_GPU_ENGINES = ("tensorrt", "torch")  # fastest first
+_CPU_ENGINE = "onnxruntime"
+ENGINE_NAMES = ("auto", *_GPU_ENGINES, _CPU_ENGINE)
 
-class Log(Protocol):
-    def info(self, message: str, /) -> object: ...
-
-    def warning(self, message: str, /) -> object: ...
+_Build = Callable[[Size], Engine]
 
 
 class EngineBuilder:
+    """Builds the named engine, or for `auto` the fastest that works, warning of each one passed over.
+
+    The network is the file `onnx_path` if that is given, and otherwise `model`.
+    """
+
+    engine_name: str
+    """The engine in use, or the next to be tried."""
+
     def __init__(
         self,
         *,
@@ -24,15 +39,134 @@ class EngineBuilder:
         gpu_in_use: bool,
         log: Log,
     ) -> None:
-        from depth.engines import choose_engine
-
-        self._type = choose_engine(engine, gpu_in_use, log.warning)
-        self._model = load_model(model)
-        self.model_name = self._model.name
-        self.trained = self._model.trained
-        self.longest_side: int = getattr(self._model, "longest_side", LONGEST_NETWORK_SIDE)
-        self.fixed_size: Size | None = None
-        self.engine_name = self._type.name
+        if engine not in ENGINE_NAMES:
+            raise DepthError(f"no engine '{engine}': choose one of {', '.join(ENGINE_NAMES)}")
+        if engine in _GPU_ENGINES and not gpu_in_use:
+            raise DepthError(
+                f"the {engine} engine needs a GPU and none is in use; choose {_CPU_ENGINE} or auto"
+            )
+        check_precision(precision)
+        self._named, self._precision, self._log = engine != "auto", precision, log
+        self.source = open_source(model, onnx_path)
+        if isinstance(self.source, PlanFile):
+            if not gpu_in_use or engine not in ("auto", "tensorrt"):
+                raise DepthError(
+                    f"{self.source.name} runs only with the tensorrt engine on a GPU; give its .onnx file, "
+                    "or leave onnx_path empty to use the weights of `model`"
+                )
+            self._untried = ["tensorrt"]
+        elif self._named:
+            self._untried = [engine]
+        else:
+            self._untried = [*(_GPU_ENGINES if gpu_in_use else ()), _CPU_ENGINE]
+        self._take_next_engine()
+        self.model_name = self.source.name
+        self.trained = self.source.trained
+        self.longest_side = self.source.longest_side
+        self.fixed_size = self.source.fixed_size
 
     def build(self, size: Size) -> Engine:
-        return self._type(self._model.tensors, size)
+        """An engine that has passed its self-check. With `auto` it may be on the CPU: read its `on_gpu`."""
+        if self.fixed_size is None:
+            check_size(size)
+        elif size != self.fixed_size:
+            height, width = self.fixed_size
+            raise DepthError(
+                f"{self.model_name} takes {width}x{height} pixels, not {size.width}x{size.height}; "
+                "leave the network's size unset"
+            )
+        while True:
+            try:
+                engine = self._build(size)
+            except Exception as error:  # each library has types of its own
+                self._pass_over(error)
+            else:
+                self._log.info(
+                    f"running {self.model_name} at {size.width}x{size.height} on {engine.description}"
+                )
+                return engine
+            self._take_next_engine()
+
+    def _take_next_engine(self) -> None:
+        while True:
+            self.engine_name = self._untried.pop(0)
+            try:
+                self._build = self._prepare(self.engine_name)
+                return
+            except Exception as error:
+                self._pass_over(error)
+
+    def _pass_over(self, error: Exception) -> None:
+        """Warns if another engine is left, and otherwise raises."""
+        explained = isinstance(error, DepthError | rosbuf.RosbufError)
+        reason = str(error) if explained else " ".join(f"{type(error).__name__}: {error}".split())
+        if self._untried:
+            self._log.warning(f"passing over the {self.engine_name} engine: {reason}")
+        elif explained:
+            raise error
+        else:
+            raise DepthError(
+                f"the {self.engine_name} engine cannot run {self.source.name}: {reason}"
+            ) from error
+
+    def _prepare(self, name: str) -> _Build:
+        source = self.source
+        if isinstance(source, PlanFile):
+            engine = load_plan_file(source, self._log)
+            source.fixed_size = Size(*engine.image.shape[1:])
+            return lambda size: engine
+        if name == "tensorrt":
+            return TensorRtFactory(source, self._precision, retry_refused=self._named, log=self._log).build
+        if name == "torch":
+            if not isinstance(source, Weights):
+                raise DepthError(
+                    "PyTorch cannot run ONNX; leave onnx_path empty to use the weights of `model`"
+                )
+            return _prepare_torch(source, self._precision)
+        rosbuf.require("onnx", "depth")
+        rosbuf.require("onnxruntime", "depth")
+        return partial(onnx_runtime.build, source)
+
+
+def _prepare_torch(source: Weights, precision: str) -> _Build:
+    torch = rosbuf.require("torch", "torch")
+    if not torch.cuda.is_available():
+        raise DepthError(f"PyTorch {torch.__version__} cannot use the GPU; install a build with CUDA")
+    torch.cuda.init()
+    import_cupy()
+    from depth.engines import pytorch
+
+    return partial(pytorch.build, source, precision=precision)
+
+
+def check_engine(
+    engine: str,
+    size: Size,
+    *,
+    model: str = DEFAULT_MODEL,
+    onnx_path: str = "",
+    precision: str = "fp16",
+    log: Log,
+) -> Agreement:
+    """Build one engine and compare it with ONNX Runtime in float32; a sound one has no `fault`.
+
+    Raises DepthError if it cannot be built. A file's fixed size takes the place of `size`.
+    """
+    gpu_in_use = rosbuf.create_stream() is not None
+    try:
+        builder = EngineBuilder(
+            engine=engine,
+            model=model,
+            onnx_path=onnx_path,
+            precision=precision,
+            gpu_in_use=gpu_in_use,
+            log=log,
+        )
+        size = builder.fixed_size or size
+        built = builder.build(size)
+    except EngineRefusedError as refusal:
+        return refusal.agreement
+    source = builder.source
+    return compare(
+        built, None if isinstance(source, PlanFile) else onnx_runtime.reference_outputs(source, size)
+    )

@@ -1,32 +1,38 @@
-"""PyTorch on the GPU, in half precision, replayed as one CUDA graph."""
-
-from typing import ClassVar
+"""PyTorch on the GPU, replayed as one CUDA graph."""
 
 import cupy
 import torch
 
 from depth.engines.base import Array
+from depth.engines.self_check import Outputs, check, fixed_frames
+from depth.engines.sources import Weights
 from depth.geometry import Size
 from depth.network.architecture import Architecture, Tensors
 from depth.network.folding import fold_weights
 from depth.network.forward import forward
 from depth.network.fused_operations import FusedOperations
+from depth.network.torch_operations import TorchOperations
+
+_ADVICE = {
+    "fp16": "Set precision to fp32, or choose another engine.",
+    "fp32": "Install another release of PyTorch, or choose another engine.",
+}
 
 
 class TorchEngine:
-    name: ClassVar[str] = "torch"
-    on_gpu: ClassVar[bool] = True
+    name = "torch"
+    on_gpu = True
 
-    def __init__(self, tensors: Tensors, size: Size) -> None:
-        architecture = Architecture.of(tensors)
+    def __init__(self, architecture: Architecture, folded: Tensors, size: Size, precision: str) -> None:
+        self.description = f"PyTorch {torch.__version__} in {precision}"
         # The graph holds only the weights' addresses, so they are kept alive here.
-        self._operations = FusedOperations(fold_weights(tensors, size))
+        self._operations = FusedOperations(folded) if precision == "fp16" else _plain_operations(folded)
         image = torch.zeros((1, 3, *size), device="cuda")
         self._graph = torch.cuda.CUDAGraph()
 
         capture_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         capture_stream.wait_stream(torch.cuda.current_stream())
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             # A first pass lets cuDNN time its algorithms, which it cannot do during capture.
             with torch.cuda.stream(capture_stream):
                 forward(self._operations, architecture, image, size)
@@ -40,3 +46,28 @@ class TorchEngine:
     def infer(self) -> tuple[Array, Array]:
         self._graph.replay()
         return self._outputs
+
+
+def build(source: Weights, size: Size, precision: str) -> TorchEngine:
+    architecture, folded = Architecture.of(source.tensors), fold_weights(source.tensors, size)
+    # A `with stream:` that began before PyTorch was imported has set only CuPy's stream.
+    with torch.cuda.stream(torch.cuda.default_stream()), cupy.cuda.Stream.null:
+        engine = TorchEngine(architecture, folded, size, precision)
+        check(engine, _reference_outputs(architecture, folded, size), _ADVICE[precision])
+    torch.cuda.empty_cache()  # the reference's weights
+    return engine
+
+
+def _plain_operations(folded: Tensors) -> TorchOperations:
+    return TorchOperations(folded, "cuda", torch.float32)
+
+
+def _reference_outputs(architecture: Architecture, folded: Tensors, size: Size) -> list[Outputs]:
+    """In float32, with neither a graph nor our kernels. On the GPU that is too quick to be worth caching."""
+    operations = _plain_operations(folded)
+    results = []
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for frame in fixed_frames(size):
+            depth, sky = forward(operations, architecture, torch.from_numpy(frame[None]).cuda(), size)
+            results.append((depth[0, 0].cpu().numpy(), sky[0, 0].cpu().numpy()))
+    return results

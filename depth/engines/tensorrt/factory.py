@@ -1,0 +1,139 @@
+"""Gets a TensorRT engine that has passed the self-check: from the cache, by building it, or from a file."""
+
+import functools
+import hashlib
+import time
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+import rosbuf
+from depth.engines import onnx_runtime
+from depth.engines.base import Log, import_cupy
+from depth.engines.cache import Cache
+from depth.engines.self_check import EngineRefusedError, Outputs, check, fixed_frames
+from depth.engines.sources import GraphSource, PlanFile, Weights
+from depth.engines.tensorrt.compiler import compile_plan
+from depth.engines.tensorrt.engine import TensorRtEngine
+from depth.engines.tensorrt.library import import_tensorrt, logger_of
+from depth.errors import DepthError
+from depth.geometry import Size
+
+_ADVICE = {
+    "fp16": "Set precision to fp32, or upgrade TensorRT, or choose another engine.",
+    "fp32": "Upgrade TensorRT, or choose another engine.",
+}
+
+
+def load_plan_file(file: PlanFile, log: Log) -> TensorRtEngine:
+    trt = import_tensorrt()
+    trt.init_libnvinfer_plugins(logger_of(trt), "")  # as trtexec does, which may have built it
+    engine = TensorRtEngine(trt, file.read(), file.name, f"with {file.name}", log)
+    check(engine, None, "Build it again with precision fp32, or give the .onnx file instead.")
+    return engine
+
+
+class TensorRtFactory:
+    """A cached engine is checked at every start too. That is quick, because the reference is cached."""
+
+    def __init__(self, source: GraphSource, precision: str, retry_refused: bool, log: Log) -> None:
+        self._trt = import_tensorrt()
+        self._cupy = import_cupy()
+        self._source, self._precision, self._retry_refused, self._log = source, precision, retry_refused, log
+        self._cache = Cache(log)
+
+    def build(self, size: Size) -> TensorRtEngine:
+        cache = self._cache
+        network = self._source.digest, _code_digest(), tuple(size)
+        key = *network, self._precision, self._describe_gpu(), self._trt.__version__
+        plan_entry, refusal_entry = cache.entry("plan", *key), cache.entry("refusal", *key)
+        frames = hashlib.sha256(np.stack(fixed_frames(size)).data).hexdigest()
+        reference = self._reference(cache.entry("reference", *network, frames), size)
+
+        cached = cache.read(plan_entry)
+        if cached and (engine := self._try_cached(cached, reference)):
+            return engine
+        with cache.exclusive():
+            # Another process may have built it while this one waited.
+            newer = cache.read(plan_entry)
+            if newer and newer != cached and (engine := self._try_cached(newer, reference)):
+                return engine
+            # Otherwise `auto` would spend minutes at every start on an engine that it then passes over.
+            if not self._retry_refused and (refusal := cache.read(refusal_entry)):
+                raise DepthError(
+                    f"at an earlier start, {refusal.decode()} Set engine to tensorrt to try it again."
+                )
+            plan = self._compile(size)
+            try:
+                engine = self._checked(plan, reference)
+            except EngineRefusedError as error:
+                cache.remove(plan_entry)
+                cache.write(refusal_entry, str(error).encode())
+                raise
+            cache.remove(refusal_entry)
+            cache.write(plan_entry, plan)
+            return engine
+
+    def _describe_gpu(self) -> tuple[object, ...]:
+        runtime = self._cupy.cuda.runtime
+        properties = runtime.getDeviceProperties(runtime.getDevice())
+        return tuple(properties[name] for name in ("name", "major", "minor", "multiProcessorCount"))
+
+    def _checked(self, plan: bytes, reference: list[Outputs] | None) -> TensorRtEngine:
+        engine = TensorRtEngine(self._trt, plan, self._source.name, f"in {self._precision}", self._log)
+        check(engine, reference, _ADVICE[self._precision])
+        return engine
+
+    def _try_cached(self, plan: bytes, reference: list[Outputs] | None) -> TensorRtEngine | None:
+        try:
+            return self._checked(plan, reference)
+        except DepthError as error:
+            self._log.warning(f"the cached engine is not used: {error}")
+            return None
+
+    def _compile(self, size: Size) -> bytes:
+        self._log.info(
+            f"building a TensorRT engine of {self._source.name} at {size.width}x{size.height} in "
+            f"{self._precision}; this can take minutes, and the result is kept in {self._cache.folder}"
+        )
+        started = time.monotonic()
+        runtime = self._cupy.cuda.runtime
+        use_device = functools.partial(runtime.setDevice, runtime.getDevice())
+        graph = self._source.graph(size, self._precision)
+        plan = compile_plan(self._trt, graph, self._precision, self._log, use_device)
+        self._log.info(f"TensorRT built the engine in {time.monotonic() - started:.0f} s")
+        return plan
+
+    def _reference(self, entry: Path, size: Size) -> list[Outputs] | None:
+        content = self._cache.read(entry)
+        if content is None:
+            with self._cache.exclusive():
+                content = self._cache.read(entry) or self._compute_reference(entry, size)
+        if content is None:
+            return None
+        return [(depth, sky) for depth, sky in np.frombuffer(content, np.float32).reshape(-1, 2, *size)]
+
+    def _compute_reference(self, entry: Path, size: Size) -> bytes | None:
+        self._log.info("computing a float32 reference on the CPU, once, to check the engine against")
+        try:
+            content = np.array(onnx_runtime.reference_outputs(self._source, size), np.float32).tobytes()
+        except (DepthError, rosbuf.RosbufError):
+            raise
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            if isinstance(self._source, Weights):
+                raise
+            self._log.warning(
+                f"ONNX Runtime cannot run {self._source.name} ({error}), so its engine has no reference "
+                "and is checked only for finite output"
+            )
+            return None
+        self._cache.write(entry, content)
+        return content
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Of the code that writes and edits graphs, so that no engine outlives a correction to it."""
+    files = sorted(resources.files("depth.network").iterdir(), key=lambda file: file.name)
+    return hashlib.sha256(b"".join(f.read_bytes() for f in files if f.name.endswith(".py"))).hexdigest()
