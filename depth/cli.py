@@ -2,24 +2,29 @@
 
 import io
 import re
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import rosbuf
-from depth.engines import ENGINE_NAMES
+from depth.engines import ENGINE_NAMES, PRECISIONS
 from depth.errors import DepthError
-from depth.export import PRECISIONS, export_onnx
+from depth.export import export_onnx
 from depth.geometry import Size
 from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
+from depth.results.kinds import DEFAULT_KINDS, KINDS
 from depth.weights import DEFAULT_MODEL
 
 _MODEL_HELP = (
     f"{DEFAULT_MODEL}, a hub repository, a folder or a safetensors file; "
-    "or seeded-small or seeded-large, which are untrained."
+    "demo, which knows only the demo's scenes; or seeded-small or seeded-large, which are untrained."
 )
+_ROS_ARGS = "--ros-args"
+_Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 app = typer.Typer(
     help="Metric depth from one camera with Depth Anything 3.",
@@ -29,28 +34,112 @@ app = typer.Typer(
 )
 
 
-@app.command()
+class _TakesRosArguments(TyperCommand):
+    """Sets aside everything from `--ros-args` to `--` or the end, for the node to read."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own: list[str] = []
+        for_node = ctx.meta[_ROS_ARGS] = []
+        inside = False
+        for word in args:
+            inside = inside or word == _ROS_ARGS
+            (for_node if inside and word != "--help" else own).append(word)
+            inside = inside and word != "--"
+        return super().parse_args(ctx, own)
+
+
+@app.command(cls=_TakesRosArguments)
 def run(
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="An image, a folder of images or a video.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where metres/ and preview/ are written.")],
-    model: Annotated[str, typer.Option(help=_MODEL_HELP)] = DEFAULT_MODEL,
+    context: typer.Context,
+    source: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="An image, a folder of images, a video or a rosbag2.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")],
+    save: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KINDS",
+            help=f"Any of {', '.join(KINDS)}, with commas between.",
+            show_default=",".join(DEFAULT_KINDS),
+        ),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run's results.")] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(help=f"{_MODEL_HELP} Or your own .onnx or .engine file.", show_default=DEFAULT_MODEL),
+    ] = None,
     engine: Annotated[
-        str, typer.Option(metavar="|".join(ENGINE_NAMES), help="What runs the network.")
-    ] = "auto",
+        str | None,
+        typer.Option(metavar="NAME", help=f"One of {', '.join(ENGINE_NAMES)}.", show_default="auto"),
+    ] = None,
+    camera_info: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.yaml", help="A calibration, as ROS's calibration tool writes it."),
+    ] = None,
     focal: Annotated[float | None, typer.Option(metavar="PX", help="Focal length in pixels.")] = None,
     hfov: Annotated[
         float | None,
-        typer.Option(metavar="DEG", help=f"Horizontal field of view; {ASSUMED_HFOV:g} if neither is given."),
+        typer.Option(metavar="DEG", help=f"Horizontal field of view; {ASSUMED_HFOV:g} if nothing tells it."),
+    ] = None,
+    image_topic: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="The camera, if a bag has several.")
+    ] = None,
+    camera_info_topic: Annotated[
+        str | None, typer.Option(metavar="TOPIC", help="Its CameraInfo, if a bag leaves that unclear.")
     ] = None,
     frames: Annotated[int | None, typer.Option(metavar="N", help="Stop after N frames.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: _Json = False,
 ) -> None:
-    """Compute depth for every frame of INPUT, with camera, depth node and sink as three processes."""
-    settings = RunSettings(str(source), str(out), model, engine, focal, hfov, frames)
+    """Compute depth for every frame of INPUT, with camera, depth node and sink as three processes.
+
+    The node's other parameters go last: --ros-args --params-file FILE -p NAME:=VALUE
+    """
+    settings = RunSettings(
+        input=str(source),
+        out=str(out),
+        model=model,
+        engine=engine,
+        focal=focal,
+        hfov=hfov,
+        frames=frames,
+        camera_info=camera_info,
+        image_topic=image_topic,
+        camera_info_topic=camera_info_topic,
+        save=",".join(save).lower().replace(",", " ").split() if save else DEFAULT_KINDS,
+        overwrite=overwrite,
+        ros_args=context.meta[_ROS_ARGS],
+    )
     rosbuf.require("cv2", "opencv")
     from depth.pipeline.launcher import run_pipeline
 
+    _tidy_up_when_terminated()
     report = run_pipeline(settings)
+    print(report.as_json() if as_json else report.as_text())
+
+
+@app.command(cls=_TakesRosArguments, options_metavar="[--ros-args ...]")
+def node(context: typer.Context) -> None:
+    """Run the depth node, with the topics and parameters of the C++ node depth_anything_v3.
+
+    For example: --ros-args --params-file FILE -p model:=demo -r '~/input/image:=/camera/image_raw'
+    """
+    from depth.node import run_node
+
+    run_node(context.meta[_ROS_ARGS])
+
+
+@app.command()
+def demo(
+    frames: Annotated[int | None, typer.Option(metavar="N", help="How many frames to render.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("out/demo"),
+    as_json: _Json = False,
+) -> None:
+    """Run the bundled model on rendered scenes, and compare its depth with the truth. Needs no download."""
+    rosbuf.require("cv2", "opencv")
+    from depth.demo import run_demo
+
+    _tidy_up_when_terminated()
+    report = run_demo(frames, out)
     print(report.as_json() if as_json else report.as_text())
 
 
@@ -58,7 +147,9 @@ def run(
 def export(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.onnx", help="The file to write.")],
-    size: Annotated[str, typer.Option(metavar="HEIGHTxWIDTH", help="Multiples of 14.")] = "280x504",
+    size: Annotated[
+        str, typer.Option(metavar="HEIGHTxWIDTH", help="Multiples of 14, at most 2016.")
+    ] = "280x504",
     precision: Annotated[
         str, typer.Option(metavar="|".join(PRECISIONS), help="Inside the graph; its ends are always float32.")
     ] = "fp32",
@@ -69,6 +160,13 @@ def export(
         raise DepthError(f"--size is '{size}'; give HEIGHTxWIDTH, such as 280x504")
     export_onnx(model, Size(*map(int, sides.groups())), precision, output)
     print(f"Wrote {model} at {size} in {precision} to {output}")
+
+
+def _tidy_up_when_terminated() -> None:
+    """As after Ctrl-C, so that no partial file or unpacked bag stays behind."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import typer
 
 from depth.errors import DepthError
 from depth.geometry import Size
-from depth.sources import Pixels
+from depth.results.formats import Pixels
 
 _FRAMES_PER_SECOND = 10
 _SIZE = Size(360, 640)

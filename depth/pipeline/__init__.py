@@ -3,8 +3,9 @@
 Frames travel over rosbuf. The launcher sees none; it has a control channel to each worker:
 
     every worker  -> ready     its publishers have found their subscribers
-    camera        <- next      camera -> end, if no frame is left or it is unreadable; else it publishes one
+    camera        <- next      it publishes a frame; or camera -> end, if none is left
     sink          -> frame     that frame's depth has arrived, so the launcher asks for the next
+    camera, depth -> skipped   instead, if the frame cannot be read or used
     depth, sink   <- finish    each -> finished, with its links; the sink has then written every file
     every worker  -> error     at any time
 

@@ -6,42 +6,52 @@ from pathlib import Path
 import numpy as np
 
 import rosbuf
-from depth.errors import DepthError
+from depth.cameras import load_camera_info
 from depth.node import CAMERA_INFO_TOPIC, IMAGE_TOPIC
 from depth.pipeline.context import WorkerContext
+from depth.pipeline.label import Label
+from depth.pipeline.settings import RunSettings
 from depth.sources import open_source
+from depth.sources.base import BagChoice, Source, Unreadable
 from rosbuf.msg import CameraInfo, Header, Image
+
+_MOST_NOTES = 20  # they must fit in one packet
+
+
+def open_input(settings: RunSettings, scratch: Path) -> Source:
+    choice = BagChoice(settings.image_topic, settings.camera_info_topic, not settings.gives_calibration)
+    return open_source(Path(settings.input), scratch, choice)
 
 
 def run_camera(context: WorkerContext) -> None:
     settings = context.settings
-    source = open_source(Path(settings.input))
+    source = open_input(settings, context.scratch)
+    given = None if settings.camera_info is None else load_camera_info(Path(settings.camera_info))
     stream = rosbuf.create_stream()
     with rosbuf.Node("camera", **context.node_options) as node:
         images = node.create_publisher(Image, context.topic(IMAGE_TOPIC), 1)
         infos = node.create_publisher(CameraInfo, context.topic(CAMERA_INFO_TOPIC), 1)
-        images.wait_for_subscribers(2, None)  # the depth node, and the sink for its previews
+        images.wait_for_subscribers(2 if "preview" in settings.save else 1, None)  # the node, and the sink
         infos.wait_for_subscribers(1, None)
         context.channel.send("ready")
 
-        failure = None
-        try:
-            # Each frame is decoded while the one before it is in the network.
-            for pixels in islice(source.frames(), settings.frames):
-                context.orders.get()
-                height, width, _ = pixels.shape
-                data = rosbuf.buffer_from(pixels, stream)
-                header = Header(stamp=node.get_clock().now().to_msg(), frame_id="camera")
-                infos.publish(pinhole_camera_info(header, height, width, settings.focal_for(width)))
-                images.publish(
-                    Image(
-                        header=header, height=height, width=width, encoding="bgr8", step=3 * width, data=data
-                    )
-                )
-        except DepthError as error:
-            failure = str(error)  # told in its turn, so that the frames before it are still written
+        # Each frame is decoded while the one before it is in the network.
+        for frame in islice(source.frames(), settings.frames):
+            context.orders.get()
+            if isinstance(frame, Unreadable):
+                context.channel.send("skipped", name=frame.name, reason=frame.reason)
+                continue
+            image, label = frame.image, Label(frame.name, frame.stamp_ns)
+            header = Header(stamp=node.get_clock().now().to_msg(), frame_id=label.as_frame_id())
+            info = given or frame.info
+            if info is None:
+                info = pinhole_camera_info(header, image.height, image.width, settings.focal_for(image.width))
+            image.header = info.header = header
+            image.data = rosbuf.buffer_from(np.frombuffer(image.data, np.uint8), stream)
+            infos.publish(info)
+            images.publish(image)
         context.orders.get()
-        context.channel.send("end", failure=failure)
+        context.channel.send("end", notes=list(dict.fromkeys(source.notes))[-_MOST_NOTES:])
         node.spin()
 
 

@@ -3,30 +3,35 @@
 import os
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import rosbuf
-from depth.node import NODE_NAME
-from depth.pipeline.channel import Channel
+from depth.node import IMAGE_TOPIC
+from depth.pipeline.channel import Channel, Event
 from depth.pipeline.settings import RunSettings
 
 _ORDER_CHECK_SEC = 0.05
 
 
 class WorkerContext:
-    def __init__(self, channel: Channel, settings: RunSettings, namespace: str) -> None:
+    def __init__(self, channel: Channel, start: Event) -> None:
         self.channel = channel
-        self.settings = settings
-        self._namespace = namespace
+        self.settings = RunSettings(**start["settings"])
+        self.scratch = Path(start["scratch"])
+        self.frames_per_second: float = start["frames_per_second"]
+        self.rectified: bool = start["rectified"]
+        self._namespace: str = start["namespace"]
         # All three are on this machine, and only the local transport promises to lose nothing.
-        self.node_options: dict[str, Any] = {"namespace": namespace, "rmw": "local"}
+        self.node_options: dict[str, Any] = {"rmw": "local", "use_global_arguments": False}
         self.orders: SimpleQueue[str] = SimpleQueue()
         threading.Thread(target=self._follow_launcher, name="launcher", daemon=True).start()
 
     def topic(self, name: str) -> str:
-        """The full name of one of the depth node's topics."""
-        return f"{self._namespace}/{NODE_NAME}/{name}"
+        """This run's name for one of the depth node's topics."""
+        # As with a live camera, the node tells a rectified image by its topic's name.
+        return f"{self._namespace}/{name}{'_rect' if name == IMAGE_TOPIC and self.rectified else ''}"
 
     def spin_until_order(self, node: rosbuf.Node) -> None:
         while self.orders.empty():

@@ -1,22 +1,79 @@
 """The middle process: the depth node."""
 
-from depth.errors import DepthError
-from depth.node import IMAGE_TOPIC, DepthNode
+from typing import Any
+
+from depth.cameras import intrinsics_of
+from depth.node import CAMERA_INFO_TOPIC, CLOUD_TOPIC, DEBUG_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC, DepthNode
 from depth.pipeline.context import WorkerContext, describe_links
+from depth.pipeline.label import Label
+from depth.pipeline.settings import RunSettings
+from depth.weights import DEFAULT_MODEL
+from rosbuf.msg import CameraInfo, Image
+
+_LONGEST_REASON = 1000  # it may quote a recording's own strings
 
 
 class _FileDepthNode(DepthNode):
+    """Tells the launcher of each frame that it skips, since the sink would wait for it for ever."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._frame_name = ""
+        self._frame_skipped = False
+        self.first_focal_px: float | None = None
+        super().__init__(
+            cli_args=_arguments(context),
+            parameter_overrides=_overrides(context.settings),
+            **context.node_options,
+        )
+
+    def on_frame(self, image: Image, info: CameraInfo) -> None:
+        self._frame_name, self._frame_skipped = Label.of(image.header).name, False
+        super().on_frame(image, info)
+        if self.first_focal_px is None and not self._frame_skipped:
+            intrinsics = intrinsics_of(info, image, rectified=self._context.rectified)
+            self.first_focal_px = (intrinsics.fx + intrinsics.fy) / 2
+
     def on_skipped_frame(self, error: Exception) -> None:
-        # A run promises every frame, and the sink would wait for this one for ever.
-        raise DepthError(f"a frame gave no depth: {error}") from error
+        self._frame_skipped = True
+        self._context.channel.send("skipped", name=self._frame_name, reason=str(error)[:_LONGEST_REASON])
+
+
+def _arguments(context: WorkerContext) -> list[str]:
+    """The node keeps its name and namespace, by which a parameter file addresses it; only its topics move.
+
+    The first remapping wins, and the last parameter: the user cannot move the topics but can thin the cloud.
+    """
+    arguments = ["--ros-args", "-p", "point_cloud_downsample_factor:=1"]
+    for topic in (IMAGE_TOPIC, CAMERA_INFO_TOPIC, DEPTH_TOPIC, CLOUD_TOPIC, DEBUG_TOPIC):
+        arguments += ["-r", f"~/{topic}:={context.topic(topic)}"]
+    return [*arguments, *context.settings.ros_args]
+
+
+def _overrides(settings: RunSettings) -> dict[str, Any]:
+    overrides = {"image_transport": "raw"}  # the camera has already decompressed
+    if settings.engine is not None:
+        overrides["engine"] = settings.engine
+    if settings.model is not None and settings.model.lower().endswith((".onnx", ".engine")):
+        overrides |= {"model": DEFAULT_MODEL, "onnx_path": settings.model}
+    elif settings.model is not None:
+        overrides |= {"model": settings.model, "onnx_path": ""}
+    return overrides
 
 
 def run_inference(context: WorkerContext) -> None:
-    parameters = {"model": context.settings.model, "engine": context.settings.engine}
-    with _FileDepthNode(parameter_overrides=parameters, **context.node_options) as node:
+    with _FileDepthNode(context) as node:
         node.depth_publisher.wait_for_subscribers(1, None)
-        context.channel.send("ready", engine=node.engine_name, trained=node.model.trained)
+        if "ply" in context.settings.save:
+            node.cloud_publisher.wait_for_subscribers(1, None)
+        context.channel.send("ready")
         context.spin_until_order(node)
-        links = describe_links(IMAGE_TOPIC, "camera", "depth", node.image_subscription.links())
-        context.channel.send("finished", links=links)
+        context.channel.send(
+            "finished",
+            links=describe_links(IMAGE_TOPIC, "camera", "depth", node.image_subscription.links()),
+            engine=node.engine_name,  # only now certain: `auto` moves on when a build fails
+            model=node.model_name,
+            trained=node.trained,
+            focal_px=node.first_focal_px,
+        )
         node.spin()

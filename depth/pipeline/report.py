@@ -4,7 +4,11 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from depth.node import CLOUD_TOPIC
+from depth.results.kinds import place_of
+
 REPORT_VERSION = 1
+_SKIPPED_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,9 @@ class Report:
     trained: bool
     engine: str
     frames: int
+    skipped: list[dict[str, str]]
+    saved: list[str]
+    notes: list[str]
     focal_px: float
     focal_assumed: bool
     links: list[dict[str, Any]]
@@ -36,11 +43,17 @@ class Report:
         ]
         for link in self.links:
             fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
-            rows.append((f"{link['from']} -> {link['to']}", link["backend"] + fallback))
+            cloud = ", for the cloud" if link["topic"] == CLOUD_TOPIC else ""
+            rows.append((f"{link['from']} -> {link['to']}", f"{link['backend']}{cloud}{fallback}"))
         rows.append(("first frame", f"{self.first_frame_ms:.0f} ms, building the engine included"))
         if self.frames > 1:
             latency = f"median {self.latency_p50_ms:.1f} ms, worst {self.latency_max_ms:.1f} ms"
             rows.append(("latency", f"{latency}, from camera to sink"))
             rows.append(("speed", f"{self.frames_per_second:.1f} frames per second, files included"))
-        rows.append(("frames", f"{self.frames}, in {self.out}: depth in metres/, pictures in preview/"))
+        rows.append(("frames", f"{self.frames}, in {self.out}: {', '.join(map(place_of, self.saved))}"))
+        if self.skipped:
+            rows.append(("skipped", f"{len(self.skipped)} of {self.frames + len(self.skipped)} frames"))
+            rows += [("", f"{each['name']}: {each['reason']}") for each in self.skipped[:_SKIPPED_SHOWN]]
+        if len(self.skipped) > _SKIPPED_SHOWN:
+            rows.append(("", f"and {len(self.skipped) - _SKIPPED_SHOWN} more; --json lists them all"))
         return "\n".join(f"{label:<17}{value}" for label, value in rows)

@@ -1,11 +1,12 @@
 """What a run is to do."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from depth.errors import DepthError
 from depth.geometry import focal_from_field_of_view
-from depth.weights import DEFAULT_MODEL
+from depth.results.kinds import DEFAULT_KINDS, KINDS
 
 ASSUMED_HFOV = 60.0
 
@@ -16,25 +17,40 @@ class RunSettings:
 
     input: str
     out: str
-    model: str = DEFAULT_MODEL
-    engine: str = "auto"
+    model: str | None = None  # these two win over `ros_args`
+    engine: str | None = None
     focal: float | None = None
     hfov: float | None = None
     frames: int | None = None
+    camera_info: str | None = None
+    image_topic: str | None = None
+    camera_info_topic: str | None = None
+    save: Sequence[str] = DEFAULT_KINDS
+    overwrite: bool = False
+    ros_args: Sequence[str] = ()  # for the depth node, starting with --ros-args
 
     def __post_init__(self) -> None:
-        if self.focal is not None and self.hfov is not None:
-            raise DepthError("--focal and --hfov say the same thing; give only one")
+        calibrations = {
+            "--focal": self.focal,
+            "--hfov": self.hfov,
+            "--camera-info": self.camera_info,
+            "--camera-info-topic": self.camera_info_topic,
+        }
+        given = [option for option, value in calibrations.items() if value is not None]
+        if len(given) > 1:
+            raise DepthError(f"{' and '.join(given)} each set the focal length; give only one")
         if self.focal is not None and not 0 < self.focal < math.inf:
             raise DepthError(f"--focal is {self.focal:g}; give a positive number of pixels")
         if self.hfov is not None and not 0 < self.hfov < 180:
             raise DepthError(f"--hfov is {self.hfov:g}; give an angle between 0 and 180 degrees")
         if self.frames is not None and self.frames < 1:
             raise DepthError(f"--frames is {self.frames}; give 1 or more")
+        if not self.save or not set(self.save) <= set(KINDS):
+            raise DepthError(f"--save is '{','.join(self.save)}'; give one or more of {','.join(KINDS)}")
 
     @property
-    def focal_is_assumed(self) -> bool:
-        return self.focal is None and self.hfov is None
+    def gives_calibration(self) -> bool:
+        return (self.focal, self.hfov, self.camera_info) != (None, None, None)
 
     def focal_for(self, width: int) -> float:
         return self.focal or focal_from_field_of_view(self.hfov or ASSUMED_HFOV, width)

@@ -1,4 +1,4 @@
-"""The last process: pairs each image with its depth and writes both to files."""
+"""The last process: gathers what belongs to each frame and writes it to files."""
 
 from pathlib import Path
 from typing import Any
@@ -7,49 +7,79 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rosbuf
-from depth.node import DEPTH_TOPIC, IMAGE_TOPIC
+from depth.cameras import Decoder
+from depth.node import CLOUD_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC
 from depth.pipeline.context import WorkerContext, describe_links
-from depth.results import ResultWriter
-from depth.sources import open_source
+from depth.pipeline.label import Label
+from depth.results.folder import ResultFolder
+from depth.results.formats import Pixels
+from depth.results.writer import Result, ResultWriter
 from rosbuf.message_filters import Subscriber, TimeSynchronizer
-from rosbuf.msg import Image
+from rosbuf.msg import Image, PointCloud2
 
 
 class _Sink(rosbuf.Node):
     def __init__(self, context: WorkerContext, writer: ResultWriter) -> None:
-        self._source = open_source(Path(context.settings.input))
         super().__init__("sink", **context.node_options)
         self._channel = context.channel
         self._writer = writer
-        self._frames_seen = 0
-        self._images, self._depths = (
-            Subscriber(self, Image, context.topic(topic), qos_profile=1, acceptable_buffer_backends="any")
-            for topic in (IMAGE_TOPIC, DEPTH_TOPIC)
-        )
-        self._pairs = TimeSynchronizer([self._images, self._depths], 1)
-        self._pairs.registerCallback(self._on_frame)
+        self._decoder = Decoder(on_gpu=False)
+        types = {DEPTH_TOPIC: Image}
+        if "preview" in context.settings.save:
+            types[IMAGE_TOPIC] = Image
+        if "ply" in context.settings.save:
+            types[CLOUD_TOPIC] = PointCloud2
+        self._inputs = {
+            topic: Subscriber(
+                self, kind, context.topic(topic), qos_profile=1, acceptable_buffer_backends="any"
+            )
+            for topic, kind in types.items()
+        }
+        self._sets = TimeSynchronizer(list(self._inputs.values()), 1)
+        self._sets.registerCallback(self._on_frame)
 
-    def _on_frame(self, image: Image, depth: Image) -> None:
+    def _on_frame(self, *received: Any) -> None:
+        messages = dict(zip(self._inputs, received, strict=True))
+        depth = messages[DEPTH_TOPIC]
         depth.data.wait()  # the message comes while the GPU is still at work
         latency_ns = (self.get_clock().now() - rosbuf.Time.from_msg(depth.header.stamp)).nanoseconds
-        self._writer.write(self._source.frame_name(self._frames_seen), _host_copy(image), _host_copy(depth))
-        self._frames_seen += 1
-        self._channel.send("frame", latency_ms=latency_ns / 1e6, width=image.width)
+        with rosbuf.from_input_buffer(depth.data, None) as source:
+            metres = np.array(source.image(depth))
+        pixels = self._bgr(messages[IMAGE_TOPIC]) if IMAGE_TOPIC in messages else None
+        cloud = _points(messages[CLOUD_TOPIC]) if CLOUD_TOPIC in messages else None
+        label = Label.of(depth.header)
+        self._writer.write(Result(label.name, label.stamp_ns, metres, pixels, cloud))
+        blank = not np.isfinite(metres).any()
+        self._channel.send("frame", name=label.name, latency_ms=latency_ns / 1e6, blank=blank)
+
+    def _bgr(self, image: Image) -> Pixels:
+        with rosbuf.from_input_buffer(image.data, None) as source:
+            pixels, order = self._decoder.decode(image, source)
+            return np.array(pixels if order == "bgr8" else pixels[..., ::-1], order="C")
 
     def describe_links(self) -> list[dict[str, Any]]:
-        return [
-            *describe_links(DEPTH_TOPIC, "depth", "sink", self._depths.sub.links()),
-            *describe_links(IMAGE_TOPIC, "camera", "sink", self._images.sub.links()),
-        ]
+        described = []
+        for topic, subscriber in self._inputs.items():
+            sender = "camera" if topic == IMAGE_TOPIC else "depth"
+            described += describe_links(topic, sender, "sink", subscriber.sub.links())
+        return described
 
 
-def _host_copy(image: Image) -> NDArray[Any]:
-    with rosbuf.from_input_buffer(image.data, None) as source:
-        return np.array(source.image(image))
+def _points(cloud: PointCloud2) -> NDArray[Any]:
+    """The node's cloud, whose fields are all float32, as a structured array on the host."""
+    layout = {
+        "names": [field.name for field in cloud.fields],
+        "formats": ["<f4"] * len(cloud.fields),
+        "offsets": [field.offset for field in cloud.fields],
+        "itemsize": cloud.point_step,
+    }
+    return np.frombuffer(cloud.data.to_bytes(), np.dtype(layout))  # type: ignore[call-overload,no-any-return]
 
 
 def run_sink(context: WorkerContext) -> None:
-    writer = ResultWriter(Path(context.settings.out))
+    settings = context.settings
+    folder = ResultFolder(Path(settings.out))
+    writer = ResultWriter(folder, settings.save, context.frames_per_second, settings.input)
     with _Sink(context, writer) as sink:
         context.channel.send("ready")
         context.spin_until_order(sink)

@@ -9,7 +9,6 @@ from depth.pipeline.camera import run_camera
 from depth.pipeline.channel import Channel
 from depth.pipeline.context import WorkerContext
 from depth.pipeline.inference import run_inference
-from depth.pipeline.settings import RunSettings
 from depth.pipeline.sink import run_sink
 
 _ROLES = {"camera": run_camera, "depth": run_inference, "sink": run_sink}
@@ -20,6 +19,6 @@ def main() -> None:
     channel = Channel(socket.socket(fileno=int(descriptor)))
     if start := channel.receive():
         try:
-            _ROLES[role](WorkerContext(channel, RunSettings(**start["settings"]), start["namespace"]))
+            _ROLES[role](WorkerContext(channel, start))
         except (DepthError, rosbuf.RosbufError) as error:
             channel.send("error", message=str(error))

@@ -1,62 +1,129 @@
+"""Images, folders and videos as sources of frames."""
+
+import os
+import struct
+import zlib
+
 import cv2
 import numpy as np
 import pytest
 
 from depth.errors import DepthError
 from depth.geometry import Size
-from depth.results import ResultWriter, colour_depth
-from depth.sample_clip import draw_frame, write_clip
 from depth.sources import open_source
+from depth.sources.base import BagChoice, Unreadable
+from tests.depth.clip import draw_frame, write_clip
 
 
 def write_grey(path, level):
-    cv2.imwrite(str(path), np.full((4, 6), level, np.uint8))
+    path.write_bytes(cv2.imencode(path.suffix, np.full((4, 6), level, np.uint8))[1])
 
 
-def test_a_folder_gives_its_images_in_order_and_passes_over_other_files(tmp_path):
-    write_grey(tmp_path / "b.PNG", 2)
-    write_grey(tmp_path / "a.png", 1)
-    (tmp_path / "notes.txt").write_text("not an image")
-    (tmp_path / "._a.png").write_text("nor this")
-    source = open_source(tmp_path)
-    assert [frame[0, 0].tolist() for frame in source.frames()] == [[1, 1, 1], [2, 2, 2]]
-    assert [source.frame_name(index) for index in range(source.frame_count)] == ["a", "b"]
+def pixels_of(frame):
+    return frame.image.data.to_numpy().reshape(frame.image.height, frame.image.width, 3)
+
+
+def frames_in(path):
+    return list(open_source(path, path.parent).frames())
+
+
+def test_a_folder_is_read_in_natural_order_past_stray_and_hidden_files(tmp_path):
+    names = ["1.png", "02.PNG", "10.png", "a.png", "a2.bmp", "A10.png", os.fsdecode(b"caf\xe9.png")]
+    for level, name in enumerate(names):
+        write_grey(tmp_path / name, level)
+    for stray in ("notes.txt", "Thumbs.db", "index.db3", "metadata.txt", "._a.png", ".DS_Store"):
+        (tmp_path / stray).write_text("not an image")
+    (tmp_path / "folder.png").mkdir()
+    source = open_source(tmp_path, tmp_path)
+    assert [(frame.name, frame.image.data[0]) for frame in source.frames()] == [
+        (name[:-4], level) for level, name in enumerate(names)
+    ]
+    assert source.notes == [
+        "Passing over what is not a known kind of image: index.db3, metadata.txt, notes.txt and 1 more."
+    ]
 
 
 def test_images_that_share_a_stem_get_different_names(tmp_path):
-    write_grey(tmp_path / "a.bmp", 1)
-    write_grey(tmp_path / "a.png", 2)
-    source = open_source(tmp_path)
-    assert (source.frame_name(0), source.frame_name(1)) == ("a.bmp", "a.png")
+    for name in ("a.bmp", "a.png", "a.png.jpg"):
+        write_grey(tmp_path / name, 1)
+    assert [frame.name for frame in frames_in(tmp_path)] == ["a.bmp", "a.png", "a.png.jpg"]
 
 
-def test_a_video_gives_every_frame_in_order(tmp_path):
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("colour", [(70,), (10, 20, 30), (10, 20, 30, 255)], ids=["grey", "colour", "alpha"])
+def test_grey_alpha_and_16_bits_give_the_same_colours(tmp_path, suffix, bits, colour):
+    stored = np.full((3, 5, len(colour)), colour, f"uint{bits}") * (257 if bits == 16 else 1)
+    cv2.imwrite(str(tmp_path / f"a{suffix}"), stored)
+    [frame] = frames_in(tmp_path)
+    np.testing.assert_array_equal(pixels_of(frame), np.full((3, 5, 3), colour[:3]))
+
+
+def with_orientation(content, orientation):
+    exif = b"MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x0112, 3, 1, orientation, 0, 0)
+    if content.startswith(b"\xff\xd8"):
+        return content[:2] + b"\xff\xe1" + struct.pack(">H", len(exif) + 8) + b"Exif\0\0" + exif + content[2:]
+    chunk = struct.pack(">I", len(exif)) + b"eXIf" + exif + struct.pack(">I", zlib.crc32(b"eXIf" + exif))
+    return content[:33] + chunk + content[33:]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (8, 1), (3, 2), (6, 3)])
+def test_a_photo_is_turned_upright(tmp_path, suffix, orientation, turns):
+    stored = np.zeros((16, 32, 3), np.uint8)
+    stored[:8, :8] = 255
+    content = with_orientation(cv2.imencode(suffix, stored)[1].tobytes(), orientation)
+    (tmp_path / f"a{suffix}").write_bytes(content)
+    np.testing.assert_allclose(pixels_of(frames_in(tmp_path)[0]), np.rot90(stored, turns), atol=8)
+
+
+def test_an_unreadable_image_costs_only_its_frame(tmp_path):
+    photo = cv2.imencode(".jpg", draw_frame(0, Size(90, 160)))[1].tobytes()
+    for name, content in {"a": b"", "b": b"text", "c": photo[: len(photo) // 2], "f": photo}.items():
+        (tmp_path / f"{name}.jpg").write_bytes(content)
+    (tmp_path / "d.jpg").symlink_to("gone.jpg")
+    os.mkfifo(tmp_path / "e.jpg")
+    *bad, good = frames_in(tmp_path)
+    assert [(type(each), each.name) for each in bad] == [(Unreadable, name) for name in "abcde"]
+    assert all(f"{each.name}.jpg" in each.reason for each in bad)
+    assert pixels_of(good).shape == (90, 160, 3)
+
+
+@pytest.mark.parametrize("name", ["12:30.avi", os.fsdecode(b"caf\xe9.avi")], ids=["colon", "not-utf8"])
+def test_a_video_gives_every_frame_in_order(tmp_path, name):
     size = Size(96, 128)
-    write_clip(tmp_path / "12:30.avi", 5, size)
-    source = open_source(tmp_path / "12:30.avi")
+    write_clip(tmp_path / "clip.avi", 5, size)
+    source = open_source((tmp_path / "clip.avi").rename(tmp_path / name), tmp_path)
     drawn = np.array([draw_frame(index, size) for index in range(5)], float)
-    nearest = [np.abs(drawn - frame).mean(axis=(1, 2, 3)).argmin() for frame in source.frames()]
+    nearest = [np.abs(drawn - pixels_of(frame)).mean(axis=(1, 2, 3)).argmin() for frame in source.frames()]
     assert nearest == list(range(source.frame_count)) == [0, 1, 2, 3, 4]
+    assert not source.notes
 
 
-def test_a_folder_without_images_is_refused(tmp_path):
-    with pytest.raises(DepthError, match="holds no images"):
-        open_source(tmp_path)
+def test_a_video_that_was_cut_short_says_so(tmp_path):
+    clip = tmp_path / "clip.avi"
+    write_clip(clip, 20, Size(96, 128))
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    source = open_source(clip, tmp_path)
+    count = len(list(source.frames()))
+    assert source.notes == [f"Only {count} of 20 frames could be decoded; the video may be cut short."]
 
 
-def test_previews_show_near_as_red_far_as_blue_and_invalid_as_black():
-    metres = np.geomspace(1, 100, 200, dtype=np.float32)[None]
-    metres[0, 100] = np.nan
-    blue, _, red = colour_depth(metres)[0].T.astype(int)
-    assert red[20] > blue[20] + 100
-    assert blue[180] > red[180] + 100
-    assert red[100] == blue[100] == 0
-    assert not colour_depth(np.full((2, 2), np.nan, np.float32)).any()
-
-
-def test_a_failed_background_write_is_reported(tmp_path):
-    writer = ResultWriter(tmp_path)
-    (tmp_path / "metres" / "frame.npy").mkdir()
-    writer.write("frame", np.zeros((2, 2, 3), np.uint8), np.ones((2, 2), np.float32))
-    with pytest.raises(DepthError, match="cannot write to"):
-        writer.finish()
+@pytest.mark.parametrize(
+    ("name", "choice", "message"),
+    [
+        ("absent.mp4", {}, "absent.mp4: No such file"),
+        ("absent.mcap", {}, "absent.mcap: No such file"),
+        ("junk.mp4", {}, "junk.mp4 as a video"),
+        ("notes.txt", {}, "notes.txt is text"),
+        ("pipe", {}, "is a pipe"),
+        (".", {}, "holds no images"),
+        ("junk.mp4", {"image_topic": "/image"}, "not a rosbag2; leave out --image-topic"),
+    ],
+)
+def test_what_is_no_input_is_refused(tmp_path, name, choice, message):
+    (tmp_path / "junk.mp4").write_text("not a video")
+    (tmp_path / "notes.txt").write_text("not a video\n" * 1000)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(DepthError, match=message):
+        open_source(tmp_path / name, tmp_path, BagChoice(**choice))

@@ -1,4 +1,4 @@
-"""`rosbuf-depth run`, with its three real processes."""
+"""`rosbuf-depth run`, with its three real processes. A run costs seconds, so each test asks much of one."""
 
 import json
 import os
@@ -12,19 +12,33 @@ import cv2
 import numpy as np
 import pytest
 
-from depth.engines.onnx_runtime import OnnxRuntimeEngine
 from depth.errors import DepthError
-from depth.estimator import DepthEstimator
-from depth.geometry import Focal, Size
+from depth.export import export_onnx
+from depth.geometry import Size
+from depth.node import DepthNode
+from depth.pipeline.camera import pinhole_camera_info
 from depth.pipeline.launcher import WORKER_COMMAND, run_pipeline
 from depth.pipeline.settings import RunSettings
-from depth.processing.base import SkyFill
-from depth.sample_clip import draw_frame, write_clip
-from depth.sources import open_source
-from tests.depth.command import COMMAND, assert_one_error_line, rosbuf_depth
+from depth.pipeline.supervisor import Supervisor
+from depth.sources.base import bgr_image
+from rosbuf.msg import Header, Image
+from tests.depth import bags
+from tests.depth.clip import draw_frame, write_clip
+from tests.depth.command import COMMAND, assert_one_error_line, files_in, read_ply, rosbuf_depth
 
-SIZE = Size(90, 160)
+SIZE = Size(56, 98)
 FRAMES = 14  # more than any queue on the way holds
+# The seeded network calls nearly everything sky, and filled frames would all look alike.
+QUICK = {"network_height": SIZE.height, "network_width": SIZE.width, "sky_threshold": 1e9}
+QUICK_ARGUMENTS = ["--ros-args", *(word for name in QUICK for word in ("-p", f"{name}:={QUICK[name]}"))]
+CALIBRATION = """image_width: 98
+image_height: 56
+camera_name: narrow_stereo
+camera_matrix:
+  rows: 3
+  cols: 3
+  data: [123, 0, 48.5, 0, 123, 27.5, 0, 0, 1]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -34,150 +48,198 @@ def _no_gpu(monkeypatch):
 
 @pytest.fixture
 def clip(tmp_path):
-    write_clip(tmp_path / "clip.avi", FRAMES, SIZE)
+    write_clip(tmp_path / "clip.avi", 3, SIZE)
     return tmp_path / "clip.avi"
 
 
-def assert_depth_of_each_frame(out, source, tensors, focal, count):
-    """The files hold what the estimator gives with no transport in between."""
-    estimator = DepthEstimator(tensors, OnnxRuntimeEngine, SkyFill())
-    files = sorted((out / "metres").iterdir())
-    assert len(files) == count
-    for file, pixels in zip(files, open_source(source).frames(), strict=False):
-        expected = np.empty(pixels.shape[:2], np.float32)
-        estimator.estimate(pixels, "bgr8", Focal(focal, focal), expected)
-        np.testing.assert_allclose(np.load(file), expected, rtol=1e-5)
+@pytest.fixture
+def depth_of(tiny_model):
+    """What the node gives with no file and no other process involved."""
+    with DepthNode(parameter_overrides={"model": tiny_model, **QUICK}) as node:
+        received = []
+        node.create_subscription(Image, node.depth_publisher.topic_name, received.append, 1)
+
+        def depth_of(pixels, focal):
+            node.on_frame(bgr_image(pixels), pinhole_camera_info(Header(), *pixels.shape[:2], focal))
+            while not received:
+                node.spin_once()
+            return received.pop().data.to_numpy().view(np.float32).reshape(pixels.shape[:2])
+
+        yield depth_of
 
 
-def test_every_frame_of_a_video_gets_its_own_depth_over_shared_memory(
-    tmp_path, clip, tiny_model, tiny_tensors
-):
+def test_each_usable_frame_of_a_bag_gets_its_own_depth_in_every_format(tmp_path, tiny_model, depth_of):
+    pictures = [draw_frame(index, SIZE) for index in range(FRAMES)]
+    images = [bags.image(picture[..., ::-1], encoding="rgb8") for picture in pictures]  # all stamps are zero
+    infos = [bags.info(55, size=SIZE, rectified_focal=80 + index) for index in range(FRAMES)]
+    images[3], infos[5] = b"\0\1\0\0junk", bags.info(0, size=SIZE)
+    images[6].encoding = "h264"
+    topics = {"/camera/image_rect": images, "/camera/camera_info": infos}
+    bag = bags.write_bag(
+        tmp_path / "bag", [(t, at, each) for t in topics for at, each in enumerate(topics[t])]
+    )
+    # As Notepad saves it, with integers for doubles, and a wildcard beside the node's name.
+    (tmp_path / "node.yaml").write_bytes(
+        "\ufeff/**:\r\n  ros__parameters:\r\n    sky_threshold: 1000000000\r\n    sky_depth_cap: 200\r\n"
+        "depth_anything_v3:\r\n  ros__parameters:\r\n    network_width: 98\r\n    network_height: 56\r\n"
+        "    image_transport: compressed\r\n    onnx_path: /absent.onnx\r\n".encode()
+    )
     out = tmp_path / "out"
-    result = rosbuf_depth("run", clip, "--out", out, "--model", tiny_model, "--hfov", 90, "--json")
+    result = rosbuf_depth(
+        *("run", bag, "--out", out, "--save", "npy,png,ply", "--save", "video,preview"),
+        *("--ros-args", "--params-file", tmp_path / "node.yaml", "-r", "~/input/image:=/elsewhere", "--"),
+        *("--model", tiny_model, "--json"),
+    )
     assert result.returncode == 0, result.stderr
     assert f"{FRAMES}/{FRAMES}" in result.stderr
     assert "Assuming" not in result.stderr
-    assert_depth_of_each_frame(out, clip, tiny_tensors, focal=80, count=FRAMES)
 
     report = json.loads(result.stdout)
-    assert (report["version"], report["engine"], report["frames"]) == (1, "onnxruntime", FRAMES)
+    assert (report["version"], report["engine"], report["frames"]) == (1, "onnxruntime", FRAMES - 3)
+    assert (report["focal_px"], report["focal_assumed"]) == (80, False)
+    assert [each["name"] for each in report["skipped"]] == ["000003", "000005", "000006"]
+    for each, cause in zip(report["skipped"], ("damaged", "fx = 0", "h264"), strict=True):
+        assert cause in each["reason"]
     assert [(link["from"], link["to"], link["backend"], link["reason"]) for link in report["links"]] == [
-        ("camera", "depth", "shm", None),
-        ("depth", "sink", "shm", None),
-        ("camera", "sink", "shm", None),
+        (*ends, "shm", None)
+        for ends in (("camera", "depth"), ("depth", "sink"), ("camera", "sink"), ("depth", "sink"))
     ]
     assert 0 < report["latency_p50_ms"] <= report["latency_max_ms"]
     assert report["frames_per_second"] > 0
 
-    preview = cv2.imread(str(out / "preview" / "000000.jpg")).astype(int)
-    assert preview.shape == (90, 320, 3)
-    assert np.abs(preview[:, :160] - draw_frame(0, SIZE)).mean() < 8
+    assert len(files_in(out)) == 4 * (FRAMES - 3) + 2
+    assert cv2.VideoCapture(str(out / "depth.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == FRAMES - 3
+    for index in set(range(FRAMES)) - {3, 5, 6}:
+        metres = np.load(out / f"metres/{index:06d}.npy")
+        np.testing.assert_allclose(metres, depth_of(pictures[index], 80 + index), rtol=1e-5)
+        millimetres = cv2.imread(str(out / f"millimetres/{index:06d}.png"), cv2.IMREAD_UNCHANGED)
+        np.testing.assert_allclose(millimetres, 1000 * metres, atol=0.501)
+        points = read_ply((out / f"clouds/{index:06d}.ply").read_bytes()).reshape(SIZE)
+        np.testing.assert_allclose(points["z"], metres, rtol=1e-5)
+        np.testing.assert_allclose(points["x"][:, 0], -48.5 * metres[:, 0] / (80 + index), rtol=1e-5)
+        np.testing.assert_array_equal(
+            np.dstack([points[c] for c in ("blue", "green", "red")]), pictures[index]
+        )
+        preview = cv2.imread(str(out / f"preview/{index:06d}.jpg")).astype(int)
+        assert preview.shape == (SIZE.height, 2 * SIZE.width, 3)
+        assert np.abs(preview[:, : SIZE.width] - pictures[index]).mean() < 8
 
 
-def test_one_image_is_reported_as_untrained_and_of_assumed_focal_length(tmp_path):
-    cv2.imwrite(str(tmp_path / "floor.png"), draw_frame(0, Size(40, 160)))
-    result = rosbuf_depth("run", "floor.png", "--out", "out", "--model", "seeded-small", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert "Assuming a horizontal field of view of 60 degrees" in result.stderr
-    assert "seeded-small (untrained" in result.stdout
-    assert "138.6 px (assumed)" in result.stdout
-    assert np.load(tmp_path / "out/metres/floor.npy").shape == (40, 160)
-
-
-def test_a_camera_and_sink_with_plain_bytes_get_the_same_depth(tmp_path, clip, tiny_model, tiny_tensors):
-    plain = ["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND]
-    settings = RunSettings(str(clip), str(tmp_path / "out"), tiny_model, focal=123, frames=3)
-    report = run_pipeline(settings, {"camera": plain, "sink": plain})
-    assert [link["backend"] for link in report.links] == ["cpu"] * 3
-    assert f"cpu (fallback: {report.links[1]['reason']})" in report.as_text()
-    assert_depth_of_each_frame(tmp_path / "out", clip, tiny_tensors, focal=123, count=3)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["absent.mp4"], "cannot read absent.mp4: No such file"),
-        (["junk.mp4"], "cannot read junk.mp4 as a video"),
-        (["notes.txt"], "notes.txt is text"),
-        (["clip.avi", "--model", ""], "no model ''"),
-        (["clip.avi"], "cannot fetch config.json of depth-anything/DA3METRIC-LARGE"),
-        (["clip.avi", "--model", "seeded-small", "--out", "junk.mp4"], "cannot write to junk.mp4"),
-    ],
-)
-def test_a_run_that_cannot_start_gives_one_line(tmp_path, clip, monkeypatch, arguments, message):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
-    (tmp_path / "junk.mp4").write_text("not a video")
-    (tmp_path / "notes.txt").write_text("not a video\n" * 1000)
-    assert_one_error_line(rosbuf_depth("run", "--out", "out", *arguments, cwd=tmp_path), message)
-
-
-@pytest.mark.parametrize(
-    "options", [{"focal": 0}, {"focal": float("nan")}, {"hfov": 180}, {"focal": 1, "hfov": 1}, {"frames": 0}]
-)
-def test_a_senseless_option_is_named(options):
-    with pytest.raises(DepthError, match=f"--{next(iter(options))}"):
-        RunSettings("in", "out", **options)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"not an image", r"cannot read .*bad\.png as an image"),
-        (cv2.imencode(".png", np.zeros((1, 20_000), np.uint8))[1].tobytes(), "gave no depth: .*20000x1"),
-    ],
-    ids=["camera", "node"],
-)
-def test_a_frame_that_gives_no_depth_ends_the_run_instead_of_hanging_it(
-    tmp_path, tiny_model, content, message
-):
-    (tmp_path / "bad.png").write_bytes(content)
-    with pytest.raises(DepthError, match=message):
-        run_pipeline(RunSettings(str(tmp_path / "bad.png"), str(tmp_path / "out"), tiny_model))
-
-
-def test_the_frames_before_an_unreadable_image_are_written(tmp_path, tiny_model):
-    cv2.imwrite(str(tmp_path / "a.png"), draw_frame(0, SIZE))
-    (tmp_path / "b.png").write_text("not an image")
-    with pytest.raises(DepthError, match=r"b\.png as an image"):
-        run_pipeline(RunSettings(str(tmp_path), str(tmp_path / "out"), tiny_model))
-    assert np.load(tmp_path / "out/metres/a.npy").shape == SIZE
-    assert (tmp_path / "out/preview/a.jpg").exists()
-
-
-@pytest.mark.parametrize("source", ["out/preview", "out/preview/a.jpg", "links"])
-def test_a_run_that_would_overwrite_its_input_is_refused(tmp_path, source):
-    (tmp_path / "out/preview").mkdir(parents=True)
-    cv2.imwrite(str(tmp_path / "out/preview/a.jpg"), draw_frame(0, SIZE))
-    (tmp_path / "links").mkdir()
-    (tmp_path / "links/a.jpg").symlink_to("../out/preview/a.jpg")
-    with pytest.raises(DepthError, match="could overwrite"):
-        run_pipeline(RunSettings(str(tmp_path / source), str(tmp_path / "out"), "seeded-small"))
-
-
-def test_a_video_whose_name_is_not_utf8_is_read(tmp_path, clip, tiny_model, monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
-    video = clip.rename(tmp_path / os.fsdecode(b"caf\xe9.avi"))
-    out = tmp_path / os.fsdecode(b"\xff")
-    result = rosbuf_depth("run", video, "--out", out, "--model", tiny_model, "--frames", 2)
-    assert result.returncode == 0, result.stderr
-    assert len(list((out / "metres").iterdir())) == 2
-
-
-def test_workers_import_nothing_from_the_current_directory(tmp_path, clip, tiny_model):
+def test_a_folder_of_mixed_images_is_run_from_a_directory_with_python_files(tmp_path, tiny_model, depth_of):
+    pictures = {os.fsdecode(b"caf\xe9"): draw_frame(0, SIZE), "tall": draw_frame(1, Size(80, 33))}
+    (tmp_path / "in").mkdir()
+    for name, picture in (pictures | {"thin": np.zeros((1, 20_000), np.uint8)}).items():
+        (tmp_path / f"in/{name}.png").write_bytes(cv2.imencode(".png", picture)[1])
+    (tmp_path / "in/bad.png").write_text("not an image")
     for name in ("depth.py", "numpy.py"):
         (tmp_path / name).write_text("raise SystemExit('a file of the user was run')")
     script = tmp_path / "bin/rosbuf-depth"
     script.parent.mkdir()
     script.write_text("from depth.cli import main; main()")
+    out = os.fsdecode(b"\xff")
     result = subprocess.run(
-        [sys.executable, script, "run", clip, "--out", "out", "--model", tiny_model, "--frames", "1"],
+        [sys.executable, script, "run", "in", "--out", out, "--model", tiny_model, *QUICK_ARGUMENTS],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        env=os.environ | {"PYTHONIOENCODING": "utf-8:strict"},
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
+    assert "Assuming a horizontal field of view of 60 degrees" in result.stderr
+    for words in ("84.9 px (assumed)", "2 of 4 frames", "bad: cannot read in/bad.png", "20000x1"):
+        assert words in result.stdout
+    for name, picture in pictures.items():
+        expected = depth_of(picture, picture.shape[1] * 3**0.5 / 2)
+        np.testing.assert_allclose(np.load(tmp_path / out / f"metres/{name}.npy"), expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_plain_byte_peers_an_own_onnx_file_and_a_calibration_file_give_the_same_depth(
+    tmp_path, clip, tiny_model, depth_of
+):
+    export_onnx(tiny_model, SIZE, "fp32", tmp_path / "own.onnx")
+    (tmp_path / "ost.yaml").write_text(CALIBRATION)
+    plain = ["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND]
+    settings = RunSettings(
+        str(clip),
+        str(tmp_path / "out"),
+        str(tmp_path / "own.onnx"),
+        frames=2,
+        camera_info=str(tmp_path / "ost.yaml"),
+        ros_args=["--ros-args", "-p", "sky_threshold:=1e9"],
+    )
+    report = run_pipeline(settings, {"camera": plain, "sink": plain})
+    assert (report.model, report.frames, report.focal_px) == (settings.model, 2, 123)
+    assert [link["backend"] for link in report.links] == ["cpu"] * 3
+    assert f"cpu (fallback: {report.links[1]['reason']})" in report.as_text()
+    expected = depth_of(cv2.VideoCapture(str(clip)).read()[1], 123)
+    np.testing.assert_allclose(np.load(tmp_path / "out/metres/000000.npy"), expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_second_run_replaces_the_first_only_when_asked_and_able(tmp_path, clip):
+    def run(*arguments, source=clip):
+        return rosbuf_depth(
+            "run", source, "--out", out, "--model", "seeded-small", *arguments, *QUICK_ARGUMENTS
+        )
+
+    out = tmp_path / "out"
+    assert "seeded-small (untrained" in run().stdout
+    first = files_in(out)
+    assert_one_error_line(run(), "add --overwrite")
+    (tmp_path / "bad.png").write_text("not an image")
+    failed = run("--overwrite", source=tmp_path / "bad.png")
+    assert failed.returncode == 1
+    assert "gave depth: cannot read" in failed.stderr.splitlines()[-1]
+    assert files_in(out) == first
+    assert run("--overwrite", "--frames", 1, "--save", "png").returncode == 0
+    assert files_in(out).keys() == {"results.jsonl", "millimetres/000000.png"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input": "absent.mp4"}, "cannot read absent.mp4"),
+        ({"camera_info": "absent.yaml"}, "cannot read absent.yaml"),
+        ({"out": "clip.avi"}, "cannot write to clip.avi"),
+        ({"out": "taken"}, "000002.npy is in the way"),
+        ({"focal": 0}, "--focal"),
+        ({"focal": float("nan")}, "--focal"),
+        ({"hfov": 180}, "--hfov"),
+        ({"focal": 1, "hfov": 1}, "--focal and --hfov"),
+        ({"camera_info": "a", "camera_info_topic": "b"}, "--camera-info and --camera-info-topic"),
+        ({"frames": 0}, "--frames"),
+        ({"save": ["npy", "exr"]}, "--save is 'npy,exr'"),
+        ({"save": []}, "--save"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_process_starts(tmp_path, clip, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Supervisor, "start", lambda *_: pytest.fail("a worker was started"))
+    (tmp_path / "taken/metres").mkdir(parents=True)
+    (tmp_path / "taken/metres/000002.npy").touch()
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(DepthError, match=message):
+        run_pipeline(RunSettings(**{"input": "clip.avi", "out": "out", **options}))
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--model", ""], "no model ''"),
+        (["--model", "absent.onnx"], "absent.onnx"),
+        (["--ros-args", "-p", "sky_treshold:=1"], "the nearest is sky_threshold"),
+        (["--ros-args", "--params-file", "absent.yaml"], "cannot read absent.yaml"),
+        ([], "cannot fetch config.json of depth-anything/DA3METRIC-LARGE"),
+    ],
+)
+def test_a_node_that_cannot_start_gives_one_line(tmp_path, clip, monkeypatch, arguments, message):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    assert_one_error_line(rosbuf_depth("run", clip, "--out", "out", *arguments, cwd=tmp_path), message)
+    assert not (tmp_path / "out").exists()
 
 
 def workers_of(launcher):
@@ -192,37 +254,50 @@ def workers_of(launcher):
     return workers
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
     ("victim", "signal_number", "status", "last_words"),
     [
         ("launcher", signal.SIGINT, 130, ""),
-        ("launcher", signal.SIGKILL, -signal.SIGKILL, ""),
-        ("depth", signal.SIGKILL, 1, "error: the depth process was ended by signal 9"),
+        slow("launcher", signal.SIGTERM, 143, ""),
+        slow("launcher", signal.SIGKILL, -signal.SIGKILL, ""),
+        slow("depth", signal.SIGKILL, 1, "error: the depth process was ended by signal 9"),
     ],
 )
-def test_no_process_outlives_an_interrupted_run(
+def test_no_process_or_partial_file_outlives_an_interrupted_run(
     tmp_path, tiny_model, victim, signal_number, status, last_words
 ):
     write_clip(tmp_path / "long.avi", 1000, SIZE)
-    command = [*COMMAND, "run", tmp_path / "long.avi", "--out", tmp_path / "out", "--model", tiny_model]
+    out, scratch = tmp_path / "out", tmp_path / "scratch"
+    scratch.mkdir()
     launcher = subprocess.Popen(
-        command,
+        [*COMMAND, "run", tmp_path / "long.avi", "--out", out, "--model", tiny_model, "--save", "npy,video"],
+        env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         text=True,
         # A test run in the background of a shell would hand down SIGINT ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        while not (tmp_path / "out/metres/000000.npy").exists():
+        while not (out / "metres/000000.npy").exists():
             assert launcher.poll() is None, launcher.stderr.read()
             time.sleep(0.01)
         workers = workers_of(launcher)
         assert workers.keys() == {"camera", "depth", "sink"}
         os.kill(workers.get(victim, launcher.pid), signal_number)
         # The workers share the launcher's standard error, so it ends only when all four have.
-        _, errors = launcher.communicate(timeout=20)
+        _, errors = launcher.communicate(timeout=60)
     finally:
         launcher.kill()
     assert launcher.returncode == status
     assert last_words in errors
     assert "Traceback" not in errors
+    left = files_in(out).keys() - {"results.jsonl"}
+    if status == -signal.SIGKILL:  # nobody could tidy up
+        left = {name for name in left if not Path(name).name.startswith(".")}
+    else:
+        assert not list(scratch.glob("rosbuf-depth-*"))
+    assert {np.load(out / name).shape for name in left} == {SIZE}

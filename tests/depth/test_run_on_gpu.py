@@ -1,61 +1,93 @@
-"""The whole pipeline on a real GPU with the large network. ROSBUF_TEST_VIDEO names a video to use."""
+"""The whole pipeline on a real GPU, against the same run on the CPU."""
 
 import json
-import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 
-from depth.pipeline.launcher import WORKER_COMMAND, run_pipeline
+from depth.geometry import Size
+from depth.pipeline.launcher import ROLES, WORKER_COMMAND, run_pipeline
 from depth.pipeline.settings import RunSettings
-from depth.sample_clip import write_clip
+from depth.results.kinds import KINDS
+from tests.depth import bags
+from tests.depth.clip import draw_frame
+from tests.depth.command import read_ply
 
 pytestmark = pytest.mark.gpu
 
-FRAMES = 12
-# Two processes may pick different cuDNN algorithms, which round differently in half precision.
-TOLERANCE = 4e-3
+FRAMES = 6
+SIZE = Size(180, 320)
+TOLERANCE = 1e-2  # half against single precision; one frame's focal length is a tenth more than the last's
+# The seeded network calls nearly everything sky, and filled frames would all look alike.
+PARAMETERS = ("sky_threshold:=1e9", "network_width:=224", "network_height:=126")
 
 
 @pytest.fixture
 def run(tmp_path):
     pytest.importorskip("torch")
     pytest.importorskip("cupti")
-    video = os.environ.get("ROSBUF_TEST_VIDEO")
-    if video is None:
-        video = str(tmp_path / "clip.avi")
-        write_clip(tmp_path / "clip.avi", FRAMES)
+    records = []
+    for index in range(FRAMES):
+        picture = draw_frame(index, SIZE)
+        image = bags.image(picture[..., 1], encoding="mono8") if index % 3 == 1 else bags.image(picture)
+        records += [("/image", index, image), ("/camera_info", index, bags.info(200 * 1.1**index, size=SIZE))]
+    bag = bags.write_bag(tmp_path / "bag", records)
 
-    def run(name, peers):
-        """The links' backends, each frame's depth, and the bytes that the node moved to or from the host."""
-        trace = tmp_path / f"{name}.json"
+    def run_into(name, commands):
+        ros_args = ["--ros-args", *(word for parameter in PARAMETERS for word in ("-p", parameter))]
+        settings = RunSettings(str(bag), str(tmp_path / name), "seeded-small", save=KINDS, ros_args=ros_args)
+        report = run_pipeline(settings, commands)
+        print(name, report.as_text(), sep="\n")
+        assert (report.frames, report.skipped) == (FRAMES, [])
+        return report
+
+    def run(peers):
+        """The links' backends, and for each later frame the bytes that the node moved to or from the host."""
+        trace = tmp_path / "trace.json"
         traced = [sys.executable, "-m", "tests.depth.traced_worker", str(trace)]
-        settings = RunSettings(video, str(tmp_path / name), "seeded-large", frames=FRAMES)
-        report = run_pipeline(settings, {"camera": peers, "depth": traced, "sink": peers})
-        assert (report.engine, report.frames) == ("torch", FRAMES)
-        metres = np.array([np.load(file) for file in sorted((tmp_path / name / "metres").iterdir())])
-        # The first frame uploads the weights.
-        moved = [sum(sizes) for sizes in json.loads(trace.read_text())[1:]]
-        assert len(moved) == FRAMES - 1
-        print(report.as_text(), f"host bytes per frame in the depth process: {moved}", sep="\n")
-        return [link["backend"] for link in report.links], metres, moved
+        with ThreadPoolExecutor() as pool:
+            on_cpu = pool.submit(
+                run_into, "cpu", dict.fromkeys(ROLES, ("env", "ROSBUF_BACKEND=shm", *WORKER_COMMAND))
+            )
+            report = run_into("gpu", {"camera": peers, "depth": traced, "sink": peers})
+        assert on_cpu.result().engine == "onnxruntime"
+        assert report.engine in ("tensorrt", "torch")
+        copies = json.loads(trace.read_text())
+        print(f"host copies per frame in the depth process: {copies}")
+        assert len(copies) == FRAMES - 1
+        for index in range(FRAMES):
+            assert_same_results(tmp_path / "gpu", tmp_path / "cpu", f"{index:06d}")
+        return [link["backend"] for link in report.links], [sum(sizes) for sizes in copies]
 
     return run
 
 
-def test_frames_stay_on_the_gpu_and_peers_without_one_get_the_same_depth(run):
-    backends, metres, moved = run("cuda", WORKER_COMMAND)
-    assert backends == ["cuda"] * 3
-    assert max(moved) < 1024
-    assert np.isfinite(metres).all()
-    assert metres.min() > 0
-    assert np.abs(metres[-1] / metres[0] - 1).mean() > 2 * TOLERANCE
+def assert_same_results(found, expected, name):
+    def both(read, path):
+        return read(found / path), read(expected / path)
 
-    backends, plain_metres, moved = run("cpu", ["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND])
-    assert backends == ["cpu"] * 3
-    # Shows that the tracer does see frames when they cross.
-    assert sum(moved) >= 3 * metres[1:].size
-    errors = np.abs(plain_metres / metres - 1).mean(axis=(1, 2))
-    print(f"mean relative difference, worst frame: {errors.max():.1e}")
-    assert errors.max() < TOLERANCE
+    metres = both(np.load, f"metres/{name}.npy")
+    points = both(lambda path: read_ply(path.read_bytes()), f"clouds/{name}.ply")
+    previews = both(lambda path: cv2.imread(str(path))[:, : SIZE.width].astype(int), f"preview/{name}.jpg")
+    assert len(points[0]) == len(points[1]) == 224 * 126
+    errors = {"metres": np.abs(metres[0] / metres[1] - 1).mean()}
+    errors |= {axis: np.abs((points[0][axis] - points[1][axis]) / points[1]["z"]).mean() for axis in "xyz"}
+    errors["red"] = np.abs(points[0]["red"].astype(int) - points[1]["red"]).mean() / 255
+    errors["camera"] = np.abs(previews[0] - previews[1]).mean() / 255
+    print(name, errors)
+    assert all(error < TOLERANCE for error in errors.values()), errors
+
+
+def test_frames_and_clouds_stay_on_the_gpu(run):
+    backends, moved = run(WORKER_COMMAND)
+    assert backends == ["cuda"] * 4
+    assert max(moved) < 1024
+
+
+def test_peers_without_a_gpu_get_the_same_results(run):
+    backends, moved = run(["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND])
+    assert backends == ["cpu"] * 4
+    assert min(moved) >= SIZE.height * SIZE.width  # the tracer does see frames when they cross

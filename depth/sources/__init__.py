@@ -1,0 +1,44 @@
+"""Frames from files: one image, a folder of images, a video, or a rosbag2."""
+
+import os
+from pathlib import Path
+
+import cv2
+
+from depth.errors import DepthError
+from depth.sources.bag import Bag
+from depth.sources.bag_files import is_bag
+from depth.sources.base import BagChoice, Source
+from depth.sources.images import IMAGE_SUFFIXES, Images
+from depth.sources.video import Video
+
+_KINDS = "an image, a folder of images, a video or a rosbag2"
+_BY_TYPE = BagChoice()
+
+
+def open_source(path: Path, scratch: Path, choice: BagChoice = _BY_TYPE) -> Source:
+    """`scratch` takes unpacked and repaired copies of a bag's files; opening it again reuses them."""
+    _silence_decoders()
+    try:
+        if not (path.is_dir() or path.is_file()):
+            path.stat()
+            raise DepthError(f"{path} is a pipe or a device, and the input is read twice; give {_KINDS}")
+        if is_bag(path):
+            return Bag(path, scratch, choice)
+        if choice.image_topic or choice.info_topic:
+            raise DepthError(f"{path} is not a rosbag2; leave out --image-topic and --camera-info-topic")
+        if path.is_dir():
+            return Images.in_folder(path)
+        with path.open("rb") as file:
+            if file.read(8) == b"#ROSBAG ":
+                raise DepthError(f"{path} is a ROS 1 bag; convert it with `rosbags-convert`")
+    except OSError as error:
+        raise DepthError(f"cannot read {path}: {error.strerror}; give {_KINDS}") from error
+    return Images([path]) if path.suffix.lower() in IMAGE_SUFFIXES else Video(path)
+
+
+def _silence_decoders() -> None:
+    """They would put lines of their own before our error."""
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # OpenCV 4 has the function at the top level.
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)

@@ -1,0 +1,158 @@
+"""The messages in a rosbag2's files, whether whole, split, compressed or cut off.
+
+Each file is read by itself, because a recording that was cut off has no metadata.yaml.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rosbags.rosbag2.storage_mcap import McapReader
+from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
+from ruamel.yaml import YAML
+
+from depth.errors import DepthError
+from depth.sources.bag_repair import repair_mcap, repair_sqlite, unpack, write_ahead_log, zstd
+from depth.sources.base import visible_files
+from depth.sources.images import IMAGE_SUFFIXES
+
+_STORAGE_NAME = re.compile(r"(?P<bag>.*?)(?P<part>_[0-9]+)?(?P<format>\.mcap|\.db3)(\.zstd)?", re.I | re.S)
+_METADATA = "metadata.yaml"
+_LARGEST_METADATA = 2**22
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # CDR starts with a zero
+
+
+class Topic(NamedTuple):
+    name: str
+    type: str
+
+
+class Record(NamedTuple):
+    time_ns: int  # when the recorder got it
+    stored: bytes
+
+    def cdr(self) -> bytes:
+        return zstd.decompress(self.stored) if self.stored.startswith(_ZSTD_MAGIC) else self.stored
+
+
+def is_bag(path: Path) -> bool:
+    if not path.is_dir():
+        return bool(_STORAGE_NAME.fullmatch(path.name)) or (path.name == _METADATA and is_bag(path.parent))
+    files = visible_files(path)
+    found = [match for file in files if (match := _STORAGE_NAME.fullmatch(file.name))]
+    if not found:
+        return bool(_listed_names(path))
+    # A stray database does not make a bag of a folder of images.
+    recorded = (path / _METADATA).exists() or any(match["part"] for match in found)
+    return recorded or not any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
+
+
+class BagFiles:
+    def __init__(self, path: Path, scratch: Path, notes: list[str]) -> None:
+        self._notes = notes
+        folder = path.parent if path.name == _METADATA else path
+        self.files = self._files_in(folder) if folder.is_dir() else [path]
+        self.counts: Counter[Topic] = Counter()
+        self.seconds = 0.0
+        self._readable: dict[Path, Path] = {}
+        failures = []
+        for index, file in enumerate(self.files):
+            try:
+                self._readable[file] = self._take_in(file, scratch / str(index))
+            except OSError as error:
+                raise DepthError(
+                    f"cannot read {file}, or copy it to {scratch.parent}: {error.strerror}; "
+                    "check the file, or set TMPDIR to a folder with room"
+                ) from error
+            except Exception as error:  # rosbags fails in many ways on damaged bytes
+                reason = str(error).replace(str(scratch), "").rstrip(".")
+                failures.append(f"{file} as a rosbag2 ({reason})")
+        if not self._readable:
+            raise DepthError(f"cannot read {failures[0]}; check it with `ros2 bag info`")
+        notes += [f"Cannot read {failure}; its frames are missing." for failure in failures]
+
+    def records(self, topic: Topic) -> Iterator[Record]:
+        """In the order of recording. Several of these iterators may be in use at once."""
+        for file, readable in self._readable.items():
+            try:
+                with closing(_open(readable)) as reader:
+                    wanted = [each for each in reader.connections if (each.topic, each.msgtype) == topic]
+                    # Without an index, `messages` gives up when the recorder's clock has stepped back.
+                    unindexed = isinstance(reader, McapReader) and not reader.chunks
+                    read = reader.messages_scan if unindexed else reader.messages  # type: ignore[union-attr]
+                    for _, time_ns, stored in read(wanted):
+                        yield Record(time_ns, stored)
+            except Exception as error:
+                self._notes.append(
+                    f"{file} is damaged ({str(error).rstrip('.')}); the rest of it is missing."
+                )
+
+    def _files_in(self, folder: Path) -> list[Path]:
+        present: dict[str, Path] = {}
+        for file in visible_files(folder):
+            if _STORAGE_NAME.fullmatch(file.name):
+                present.setdefault(_unpacked_name(file.name), file)  # playing a bag may leave it unpacked too
+        listed = _listed_names(folder)
+        if any(name in present for name in listed):
+            self._notes += [
+                f"{folder} lacks {name}; its frames are missing." for name in listed if name not in present
+            ]
+            return [present[name] for name in listed if name in present]
+        if not present:
+            raise DepthError(f"{folder} has a {_METADATA} but no .mcap or .db3 file; copy the whole bag")
+        if len({_STORAGE_NAME.sub(r"\g<bag>\g<format>", name) for name in present}) > 1:
+            raise DepthError(f"{folder} holds several bags; name one of {', '.join(present)}")
+        return list(present.values())
+
+    def _take_in(self, file: Path, stem: Path) -> Path:
+        """Counts the file's messages, and returns a path that rosbags can read them from."""
+        suffix = Path(_unpacked_name(file.name)).suffix.lower()
+        plain, repaired = stem.with_suffix(suffix), stem.with_suffix(f".repaired{suffix}")
+        if not plain.exists():
+            if file.suffix.lower() == ".zstd":
+                unpack(file, plain)
+            else:
+                file.open("rb").close()
+                plain.symlink_to(file.absolute())  # rosbags puts a path into a URI without quoting it
+        log = write_ahead_log(plain.resolve())
+        if not repaired.exists() and not (log.exists() and log.stat().st_size):
+            with suppress(Exception):
+                return self._count(plain)
+        if not repaired.exists():
+            partial = stem.with_suffix(".partial")
+            partial.unlink(missing_ok=True)  # from a repair that failed
+            (repair_mcap if suffix == ".mcap" else repair_sqlite)(plain.resolve(), partial)
+            partial.rename(repaired)
+        self._count(repaired)
+        self._notes.append(f"{file} was cut off or never closed; reading what is left of it.")
+        return repaired
+
+    def _count(self, readable: Path) -> Path:
+        with closing(_open(readable)) as reader:
+            for each in reader.connections:
+                self.counts[Topic(each.topic, each.msgtype)] += each.msgcount
+            self.seconds += reader.metadata.duration / 1e9
+        return readable
+
+
+def _open(path: Path) -> McapReader | Sqlite3Reader:
+    reader = McapReader(path) if path.suffix == ".mcap" else Sqlite3Reader(path)
+    reader.open()
+    return reader
+
+
+def _unpacked_name(name: str) -> str:
+    return re.sub(r"\.zstd$", "", name, flags=re.I)
+
+
+def _listed_names(folder: Path) -> list[str]:
+    """The files that the bag's metadata names, if it has any that can be read."""
+    with suppress(Exception):
+        path = folder / _METADATA
+        if path.is_file() and path.stat().st_size <= _LARGEST_METADATA:
+            listed = YAML(typ="safe").load(path)["rosbag2_bagfile_information"]["relative_file_paths"]
+            return [_unpacked_name(Path(name).name) for name in listed]
+    return []

@@ -1,0 +1,53 @@
+"""How `rosbuf-depth` hands its arguments on."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from typer.testing import CliRunner
+
+from depth.cli import app
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    calls = []
+
+    def record(*arguments):
+        calls.append(arguments)
+        return SimpleNamespace(as_text=lambda: "text", as_json=lambda: "json")
+
+    for name in ("depth.node.run_node", "depth.demo.run_demo", "depth.pipeline.launcher.run_pipeline"):
+        monkeypatch.setattr(name, record)
+    monkeypatch.setattr("depth.cli._tidy_up_when_terminated", lambda: None)
+    return calls
+
+
+def invoke(line):
+    return CliRunner().invoke(app, line.split())
+
+
+@pytest.mark.parametrize(
+    "words", ["", "--ros-args -p a:=1 -r b:=c", "--ros-args -p a:=1 -- --ros-args -r b:=c"]
+)
+def test_the_node_gets_the_ros_arguments_as_typed(calls, words):
+    assert invoke(f"node {words}").exit_code == 0
+    assert calls == [(words.split(),)]
+
+
+def test_a_parameter_outside_the_ros_arguments_is_refused(calls):
+    assert invoke("node -p a:=1").exit_code == 2
+    assert not calls
+
+
+def test_the_options_of_a_run_may_follow_the_ros_arguments(calls):
+    assert invoke("run in --ros-args -p a:=1 -- --out there --save PLY,video --json").output == "json\n"
+    [(settings,)] = calls
+    assert (settings.out, settings.save) == ("there", ["ply", "video"])
+    assert settings.ros_args == ["--ros-args", "-p", "a:=1", "--"]
+
+
+def test_the_demo_needs_no_option(calls):
+    assert invoke("demo").output == "text\n"
+    assert invoke("demo --frames 2 --out there --json").output == "json\n"
+    assert calls == [(None, Path("out/demo")), (2, Path("there"))]

@@ -1,0 +1,178 @@
+"""The files that a run writes, and those that it must leave alone."""
+
+import json
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from depth.errors import DepthError
+from depth.results import formats
+from depth.results.folder import ResultFolder
+from depth.results.kinds import KINDS
+from depth.results.writer import Result, ResultWriter
+from depth.sources.images import Images
+from tests.depth.command import files_in, read_ply
+
+RAMP = np.geomspace(1, 100, 64, dtype=np.float32) * np.ones((33, 1), np.float32)
+
+
+def run(out, names, kinds=("npy",), overwrite=False, interrupt=False, inputs=None):
+    """What the launcher and the sink do to the folder."""
+    folder = ResultFolder(out)
+    with folder.claimed(Images(inputs or [Path(f"/absent/{name}.png") for name in names]), kinds, overwrite):
+        writer = ResultWriter(folder, kinds, 25, "in")
+        for name in names:
+            pixels = np.zeros((*RAMP.shape, 3), np.uint8) if "preview" in kinds else None
+            cloud = np.ones(2, [(axis, "<f4") for axis in "xyz"]) if "ply" in kinds else None
+            writer.write(Result(name, 7, RAMP, pixels, cloud))
+        if interrupt:
+            writer._pool.shutdown()
+            writer._in_order.shutdown()
+            raise KeyboardInterrupt
+        writer.finish()
+
+
+def test_millimetres_are_rounded_and_zero_where_they_do_not_fit():
+    metres = np.array([[1.2344, 1.2346, 65.535, 0.0001, 65.536, 200, np.nan, np.inf, 0, -1]], np.float32)
+    decoded = cv2.imdecode(np.frombuffer(formats.millimetre_png(metres), np.uint8), cv2.IMREAD_UNCHANGED)
+    assert decoded.dtype == np.uint16
+    assert decoded.tolist() == [[1234, 1235, 65535, 1, 0, 0, 0, 0, 0, 0]]
+
+
+def test_a_ply_file_holds_the_valid_points_and_their_colours():
+    cloud = np.array(
+        [(1, 2, 3, 0), (np.nan,) * 4, (4, 5, 6, 0)], [(n, "<f4") for n in ("x", "y", "z", "rgb")]
+    )
+    cloud["rgb"].view("<u4")[:] = 0x0A141E, 0, 0xFF8000
+    assert read_ply(formats.ply(cloud)).tolist() == [(1, 2, 3, 10, 20, 30), (4, 5, 6, 255, 128, 0)]
+    assert read_ply(formats.ply(cloud[["x", "y", "z"]])).tolist() == [(1, 2, 3), (4, 5, 6)]
+    assert read_ply(formats.ply(cloud[1:2])).size == 0
+
+
+def test_previews_show_near_as_red_far_as_blue_and_invalid_as_black():
+    metres = np.geomspace(1, 100, 200, dtype=np.float32)[None]
+    metres[0, 100] = np.nan
+    blue, _, red = formats.colour_depth(metres)[0].T.astype(int)
+    assert red[20] > blue[20] + 100
+    assert blue[180] > red[180] + 100
+    assert red[100] == blue[100] == 0
+    assert not formats.colour_depth(np.full((2, 2), np.nan, np.float32)).any()
+
+
+def test_the_video_takes_frames_of_any_size_and_keeps_its_colour_scale_steady(tmp_path):
+    out = tmp_path / os.fsdecode(b"caf\xe9 %d")
+    out.mkdir()
+    writer = ResultWriter(ResultFolder(out), ["video"], 29.97, "in")
+    for metres in (RAMP, RAMP * 10, np.ones((40, 10), np.float32)):
+        writer.write(Result("frame", None, metres))
+    writer.finish()
+    video = cv2.VideoCapture(str((out / "depth.mp4").rename(tmp_path / "depth.mp4")))
+    first, farther, narrow = (video.read()[1].astype(int) for _ in range(3))
+    assert not video.read()[0]
+    assert video.get(cv2.CAP_PROP_FPS) == pytest.approx(29.97)
+    assert first.shape == (34, 64, 3)
+    assert np.abs(first[:32] - formats.colour_depth(RAMP)[:32]).mean() < 12
+    assert np.abs(farther - first).mean() > 40
+    assert narrow[:, :16].mean() < 8 < narrow[:, 30:34].mean()
+
+
+def test_the_index_lists_every_file(tmp_path):
+    run(tmp_path, ["a"], KINDS)
+    heading, frame = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
+    assert (heading["version"], frame["name"], frame["stamp_ns"]) == (1, "a", 7)
+    assert frame["files"] == ["metres/a.npy", "millimetres/a.png", "clouds/a.ply", "preview/a.jpg"]
+    assert files_in(tmp_path).keys() == {"results.jsonl", *heading["files"], *frame["files"]}
+    np.testing.assert_array_equal(np.load(tmp_path / "metres/a.npy"), RAMP)
+
+
+def test_earlier_results_are_kept_unless_asked_even_if_no_name_collides(tmp_path):
+    run(tmp_path, ["a"])
+    before = files_in(tmp_path)
+    with pytest.raises(DepthError, match="already holds results; add --overwrite"):
+        run(tmp_path, ["b"], ["png"])
+    assert files_in(tmp_path) == before
+
+
+def test_overwriting_removes_all_of_the_earlier_run_and_nothing_else(tmp_path):
+    run(tmp_path, ["a", "b"], KINDS)
+    theirs = ["notes.txt", "metres/truth.npy", "preview/000001.jpg"]
+    for name in theirs:
+        (tmp_path / name).write_text("the user's")
+    run(tmp_path, ["b", "c"], overwrite=True)
+    assert files_in(tmp_path).keys() == {"results.jsonl", "metres/b.npy", "metres/c.npy", *theirs}
+    assert not (tmp_path / "clouds").exists()
+
+
+def test_an_edited_or_torn_index_gets_no_other_file_removed(tmp_path):
+    out = tmp_path / "out"
+    run(out, ["a"])
+    theirs = [tmp_path / "mine.npy", out / "notes.txt"]
+    for file in theirs:
+        file.write_text("the user's")
+    with (out / "results.jsonl").open("a") as index:
+        print(json.dumps({"files": [str(theirs[0]), "metres/../../mine.npy", "notes.txt", 5]}), file=index)
+        print('[]\n{"files": 3}\n{"name": "b", "fil', end="", file=index)
+    run(out, ["c"], overwrite=True)
+    assert all(file.exists() for file in theirs)
+    assert not (out / "metres/a.npy").exists()
+
+
+@pytest.mark.parametrize("name", ["metres/a.npy", "preview/a.jpg", "depth.mp4", "results.jsonl", "clouds"])
+def test_a_file_that_is_not_ours_is_never_replaced(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("the user's")
+    with pytest.raises(DepthError, match=f"{name} is in the way"):
+        run(tmp_path, ["a"], KINDS, overwrite=True)
+    assert files_in(tmp_path) == {name: b"the user's"}
+
+
+@pytest.mark.parametrize(
+    "source", ["out/preview/a.jpg", "out/millimetres/a.png", "out/depth.mp4", "link.jpg"]
+)
+def test_a_result_cannot_be_the_input_of_the_run_that_replaces_it(tmp_path, source):
+    run(tmp_path / "out", ["a"], KINDS)
+    (tmp_path / "link.jpg").symlink_to("out/preview/a.jpg")
+    with pytest.raises(DepthError, match="could overwrite"):
+        run(tmp_path / "out", ["a"], overwrite=True, inputs=[tmp_path / source])
+    assert (tmp_path / source).exists()
+
+
+def test_a_run_with_no_result_changes_nothing(tmp_path):
+    run(tmp_path / "old", ["a"])
+    before = files_in(tmp_path)
+    run(tmp_path / "old", [], overwrite=True)
+    run(tmp_path / "new/deeper", [])
+    assert files_in(tmp_path) == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_an_interrupted_run_leaves_only_whole_files(tmp_path, monkeypatch):
+    def write_half(path, content):
+        whole = not content.startswith(b"\x89PNG")
+        write_bytes(path, content if whole else content[:20])
+        if not whole:
+            raise KeyboardInterrupt
+
+    write_bytes = Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, ["a"], ["npy", "png", "video"], interrupt=True)
+    assert files_in(tmp_path).keys() == {"results.jsonl", "metres/a.npy"}
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    other_run = ResultFolder(tmp_path).claimed(Images([]), ["npy"], overwrite=False)
+    with other_run, pytest.raises(DepthError, match="another run is writing"):
+        run(tmp_path, ["a"], overwrite=True)
+    run(tmp_path, ["a"])
+
+
+def test_a_failed_background_write_is_reported(tmp_path):
+    (tmp_path / "metres/frame.npy").mkdir(parents=True)
+    writer = ResultWriter(ResultFolder(tmp_path), ["npy"], 10, "in")
+    writer.write(Result("frame", None, RAMP))
+    with pytest.raises(DepthError, match="cannot write to"):
+        writer.finish()
