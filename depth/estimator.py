@@ -1,51 +1,145 @@
-"""From an image in hand to metres, on whichever processor the engine uses."""
+"""From an image in hand to a depth message, on whichever processor the engine uses."""
+
+from collections import deque
+from typing import NamedTuple
 
 import rosbuf
+from depth.cameras import Decoder, Intrinsics
+from depth.engines import EngineBuilder
 from depth.engines.base import Array, Engine
-from depth.geometry import Focal, Size, metres_per_unit, network_size
-from depth.network.architecture import Tensors
-from depth.processing.base import Processor, SkyFill
+from depth.errors import DepthError, UnusableFrameError
+from depth.geometry import Size, metres_per_unit, network_size
+from depth.processing.base import Estimate, Processor, SkyFill, Stopwatch
+from rosbuf.msg import Image
+
+# Enough for a camera that switches between two modes. Each holds the whole network.
+_ENGINES_KEPT = 2
+# The host never waits for the GPU, so without a limit a fast camera would add delay without end.
+MOST_UNFINISHED_FRAMES = 5
+
+
+class Device:
+    """The GPU with its stream, or the CPU. Handles hand out memory where their stream is."""
+
+    def __init__(self, stream: rosbuf.Stream | None) -> None:
+        self.stream = stream
+        self.decoder = Decoder(on_gpu=stream is not None)
+        self.processor = _processor(on_gpu=stream is not None)
+
+
+class Frame(NamedTuple):
+    """What the cloud and the picture are made of. Its arrays hold while the image's handle is open."""
+
+    depth: Image
+    estimate: Estimate
+    pixels: Array
+    order: str
+    intrinsics: Intrinsics
+    device: Device
+    stopwatch: Stopwatch
 
 
 class DepthEstimator:
-    """Builds its engine at the first frame, and again when another camera size needs another network size."""
+    """Builds an engine for each network size that the camera calls for, or at once for a fixed size."""
 
-    def __init__(self, tensors: Tensors, engine_type: type[Engine], sky_fill: SkyFill) -> None:
-        self._tensors = tensors
-        self._engine_type = engine_type
-        self._processor_type = _processor_type(engine_type.on_gpu)
-        self._sky_fill = sky_fill
-        self._engine: Engine | None = None
-        self._processor: tuple[Size, Processor] | None = None
+    def __init__(self, builder: EngineBuilder, stream: rosbuf.Stream | None, fixed_size: Size | None) -> None:
+        if builder.fixed_size and fixed_size not in (None, builder.fixed_size):
+            height, width = builder.fixed_size
+            raise DepthError(
+                f"{builder.model_name} is made for network_width {width} and network_height {height}; "
+                "leave those parameters out, or export it at the size that you want"
+            )
+        self._builder = builder
+        self._stream = stream
+        self._fixed_size = builder.fixed_size or fixed_size
+        self._engines: dict[Size, Engine] = {}  # the one last used comes last
+        self._failures: dict[Size, str] = {}
+        self._devices: dict[bool, Device] = {}
+        self._latest: tuple[Size, Engine, Device] | None = None
+        self._recent: deque[Stopwatch] = deque(maxlen=MOST_UNFINISHED_FRAMES)
+        if self._fixed_size:
+            self.prepare(self._fixed_size)
 
-    def estimate(self, pixels: Array, encoding: str, focal: Focal, out: Array) -> None:
-        """Write the depth of `pixels` into `out`. On the GPU this only queues work on the current stream."""
-        camera = Size(*out.shape)
-        processor = self._processor_for(camera)
-        network = network_size(camera)
-        engine = self._engine_for(network)
-        processor.preprocess(pixels, encoding, engine.image)
+    @property
+    def blank_frames(self) -> int:
+        """How many of the frames finished so far had no valid depth at all."""
+        return sum(each.processor.blank_frames for each in self._devices.values())
+
+    def prepare(self, camera: Size) -> Device:
+        """Get ready for an image of this size, which can take minutes. Call it outside any handle."""
+        if len(self._recent) == MOST_UNFINISHED_FRAMES and self._recent[0].seconds() is None:
+            raise UnusableFrameError(
+                f"the GPU is {MOST_UNFINISHED_FRAMES} frames behind the camera; "
+                "lower the frame rate, or network_width and network_height"
+            )
+        if self._latest is None or self._latest[0] != camera:
+            engine = self._engine_for(self._fixed_size or network_size(camera, self._builder.longest_side))
+            if engine.on_gpu not in self._devices:
+                self._devices[engine.on_gpu] = Device(self._stream if engine.on_gpu else None)
+            self._latest = camera, engine, self._devices[engine.on_gpu]
+        return self._latest[2]
+
+    def estimate(
+        self, image: Image, source: rosbuf.ReadHandle, intrinsics: Intrinsics, fill: SkyFill
+    ) -> Frame:
+        """After `prepare`, and inside `with source:`. On the GPU this only queues work."""
+        assert self._latest is not None
+        camera, engine, device = self._latest
+        stopwatch = device.processor.start_stopwatch()
+        pixels, order = device.decoder.decode(image, source)
+        device.processor.preprocess(pixels, order, engine.image)
         raw, sky = engine.infer()
-        processor.postprocess(raw, sky, metres_per_unit(focal, camera, network), self._sky_fill, out)
 
-    def _processor_for(self, camera: Size) -> Processor:
-        if self._processor is None or self._processor[0] != camera:
-            self._processor = camera, self._processor_type(camera)
-        return self._processor[1]
+        # On a GPU, the host does the rest while the network runs.
+        scale = metres_per_unit(intrinsics.fx, intrinsics.fy, camera, Size(*raw.shape))
+        depth = blank_image(image, "32FC1", pixel_bytes=4)
+        with rosbuf.from_output_buffer(depth.data, device.stream) as target:
+            estimate = device.processor.postprocess(raw, sky, scale, fill, target.image(depth))
+        stopwatch.stop()
+        self._recent.append(stopwatch)
+        return Frame(depth, estimate, pixels, order, intrinsics, device, stopwatch)
 
     def _engine_for(self, network: Size) -> Engine:
-        if self._engine is None or self._engine.image.shape[1:] != network:
-            # The old engine goes only afterwards: its last frame may still be running.
-            self._engine = self._engine_type(self._tensors, network)
-        return self._engine
+        self._engines[network] = self._engines.pop(network, None) or self._build(network)
+        if len(self._engines) > _ENGINES_KEPT:
+            if self._stream is not None:
+                self._stream.synchronize()  # the engine that goes may still be running
+            del self._engines[next(iter(self._engines))]
+        return self._engines[network]
+
+    def _build(self, network: Size) -> Engine:
+        """Once one size has worked, another's failure costs only its own frames, and is not tried again."""
+        if network not in self._failures:
+            try:
+                return self._builder.build(network)
+            except DepthError as error:
+                if not self._engines:
+                    raise
+                self._failures[network] = str(error)
+        raise UnusableFrameError(
+            f"there is no engine for {network.width}x{network.height}: {self._failures[network]}"
+        )
 
 
-def _processor_type(on_gpu: bool) -> type[Processor]:
+def blank_image(like: Image, encoding: str, pixel_bytes: int) -> Image:
+    """With the header and size of `like`, and a Buffer still to be written."""
+    height, width = int(like.height), int(like.width)
+    return Image(
+        header=like.header,
+        height=height,
+        width=width,
+        encoding=encoding,
+        step=pixel_bytes * width,
+        data=rosbuf.allocate_buffer(pixel_bytes * width * height),
+    )
+
+
+def _processor(on_gpu: bool) -> Processor:
     if on_gpu:
         from depth.processing.gpu import GpuProcessor
 
-        return GpuProcessor
+        return GpuProcessor()
     rosbuf.require("cv2", "opencv")
     from depth.processing.cpu import CpuProcessor
 
-    return CpuProcessor
+    return CpuProcessor()

@@ -1,6 +1,7 @@
 """Sizes and focal lengths: from the camera's image to the network's, and from raw depth to metres."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 PATCH_SIZE = 14
@@ -14,45 +15,40 @@ class Size(NamedTuple):
     width: int
 
 
-class Focal(NamedTuple):
-    """Focal lengths in pixels of the camera's image."""
-
-    x: float
-    y: float
-
-
 class ResizeStep(NamedTuple):
     size: Size
     cubic: bool  # otherwise by area
 
 
-def _fit_longest_side(camera: Size) -> Size:
-    scale = LONGEST_NETWORK_SIDE / max(camera)
+def _fit_longest_side(camera: Size, longest_side: int) -> Size:
+    scale = longest_side / max(camera)
     return Size(*(max(1, round(side * scale)) for side in camera))
 
 
-def network_size(camera: Size) -> Size:
-    """The official choice: longest side 504, then each side to the nearest whole patch, ties up."""
-    patches = (max(1, (side + PATCH_SIZE // 2) // PATCH_SIZE) for side in _fit_longest_side(camera))
-    return Size(*(count * PATCH_SIZE for count in patches))
+def network_size(camera: Size, longest_side: int = LONGEST_NETWORK_SIDE) -> Size:
+    """The official choice: fit the longest side, then each side to the nearest whole patch, ties up."""
+    fitted = _fit_longest_side(camera, longest_side)
+    return Size(*(max(1, (side + PATCH_SIZE // 2) // PATCH_SIZE) * PATCH_SIZE for side in fitted))
 
 
-def resize_steps(camera: Size) -> list[ResizeStep]:
-    """The official route to the network's size: one or two resizes, cubic only where a side grows."""
-    fitted, final = _fit_longest_side(camera), network_size(camera)
+@lru_cache(maxsize=16)
+def resize_steps(camera: Size, network: Size) -> tuple[ResizeStep, ...]:
+    """One or two resizes, cubic only where a side grows: the official route, if the aspect ratio is kept."""
+    if network == network_size(camera, max(network)):
+        between = _fit_longest_side(camera, max(network))
+    else:  # shrink first, since the cubic filter that one side may need would alias the other
+        between = Size(*map(min, camera, network))
     steps = []
     current = camera
-    for size in [final] if fitted in (camera, final) else [fitted, final]:
+    for size in [network] if between in (camera, network) else [between, network]:
         steps.append(ResizeStep(size, cubic=size.height > current.height or size.width > current.width))
         current = size
-    return steps
+    return tuple(steps)
 
 
-def metres_per_unit(focal: Focal, camera: Size, network: Size) -> float:
-    """The factor from the network's raw depth to metres."""
-    focal_x = focal.x * network.width / camera.width
-    focal_y = focal.y * network.height / camera.height
-    return (focal_x + focal_y) / 2 / CANONICAL_FOCAL
+def metres_per_unit(fx: float, fy: float, camera: Size, network: Size) -> float:
+    """The factor from the network's raw depth to metres, for focal lengths in the camera's pixels."""
+    return (fx * network.width / camera.width + fy * network.height / camera.height) / 2 / CANONICAL_FOCAL
 
 
 def focal_from_field_of_view(degrees: float, width: int) -> float:

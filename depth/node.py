@@ -1,85 +1,193 @@
-"""The depth node. Its name, topics and QoS are those of the C++ node `depth_anything_v3`."""
+"""The depth node. Its name, topics, QoS and parameters are those of the C++ node `depth_anything_v3`."""
 
+import contextlib
+import signal
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import rosbuf
-from depth.engines import choose_engine
+from depth.cameras import check_image, decompress, intrinsics_of, is_rectified
+from depth.cloud import build_cloud
+from depth.engines import EngineBuilder
 from depth.errors import UnusableFrameError
-from depth.estimator import DepthEstimator
-from depth.frames import check_image, focal_of
-from depth.processing.base import SkyFill
-from depth.weights import DEFAULT_MODEL, load_model
-from rosbuf.message_filters import ApproximateTimeSynchronizer, Subscriber
-from rosbuf.msg import CameraInfo, Image
+from depth.estimator import DepthEstimator, Frame
+from depth.geometry import Size
+from depth.pairing import CalibrationPairing
+from depth.parameters import Settings, changed_settings, declare_settings
+from depth.picture import Painter
+from depth.picture_files import PictureFiles
+from depth.throttle import ThrottledWarnings
+from rosbuf.msg import CameraInfo, CompressedImage, Image, PointCloud2
 
 NODE_NAME = "depth_anything_v3"
 IMAGE_TOPIC = "input/image"
 CAMERA_INFO_TOPIC = "input/camera_info"
 DEPTH_TOPIC = "output/depth_image"
+CLOUD_TOPIC = "output/point_cloud"
+DEBUG_TOPIC = "output/depth_image_debug"
 
-_PAIRING_QUEUE = 10
-_PAIRING_SLOP_SEC = 0.1
-_WARNING_PERIOD_SEC = 5.0
+_WATCH_PERIOD_SEC = 0.25
+_SILENCE_SEC = 5.0
 
 
 class DepthNode(rosbuf.Node):
-    """Publishes metres as 32FC1, at camera size, for each image that comes with a CameraInfo."""
+    """Publishes metres at camera size for each calibrated image; on demand also a cloud and a picture."""
 
     def __init__(self, **node_options: Any) -> None:
+        self._files: PictureFiles | None = None
         super().__init__(NODE_NAME, **node_options)
         try:
-            self._set_up_estimator()
+            self._settings = declare_settings(self)
+            self._warn = ThrottledWarnings(self.get_logger().warning)
+            self._set_up_network()
+            self._set_up_topics()
         except BaseException:
             self.destroy_node()
             raise
 
+    def _set_up_network(self) -> None:
+        self.stream = rosbuf.create_stream()
+        self._builder = EngineBuilder(
+            engine=self._settings.engine,
+            model=self._settings.model,
+            onnx_path=self._settings.network_file(self._warn),
+            precision=self._settings.precision,
+            gpu_in_use=self.stream is not None,
+            log=self.get_logger(),
+        )
+        self.model_name, self.trained = self._builder.model_name, self._builder.trained
+        self._estimator = DepthEstimator(self._builder, self.stream, self._settings.network_size)
+        self._blank_frames_told = 0
+
+    def _set_up_topics(self) -> None:
         self.depth_publisher = self.create_publisher(Image, f"~/{DEPTH_TOPIC}", 1)
-        qos = rosbuf.qos_profile_sensor_data
-        images = Subscriber(
-            self, Image, f"~/{IMAGE_TOPIC}", qos_profile=qos, acceptable_buffer_backends="any"
-        )
-        infos = Subscriber(self, CameraInfo, f"~/{CAMERA_INFO_TOPIC}", qos_profile=qos)
-        self.image_subscription = images.sub
-        self._pairs = ApproximateTimeSynchronizer([images, infos], _PAIRING_QUEUE, _PAIRING_SLOP_SEC)
-        self._pairs.registerCallback(self.on_frame)
+        self.cloud_publisher = self.create_publisher(PointCloud2, f"~/{CLOUD_TOPIC}", 1)
+        self.debug_publisher: rosbuf.Publisher | None = None
+        if self._settings.enable_debug:
+            self._set_up_debug()
 
-    def _set_up_estimator(self) -> None:
-        model_name = self.declare_parameter("model", DEFAULT_MODEL).value
-        engine_name = self.declare_parameter("engine", "auto").value
-        sky_fill = SkyFill(
-            threshold=self.declare_parameter("sky_threshold", SkyFill.threshold).value,
-            cap=self.declare_parameter("sky_depth_cap", SkyFill.cap).value,
+        self._pairing = CalibrationPairing(
+            paired=lambda image, info: self.on_frame(image, info),
+            unpaired=lambda: self.on_skipped_frame(UnusableFrameError(self._why_no_calibration())),
         )
-        stream = rosbuf.create_stream()
-        engine = choose_engine(engine_name, gpu_in_use=stream is not None, warn=self.get_logger().warning)
-        self.engine_name = engine.name
-        # Handles hand out memory where the stream is, so a CPU engine takes none.
-        self.stream = stream if engine.on_gpu else None
-        self.model = load_model(model_name)
-        self._estimator = DepthEstimator(self.model.tensors, engine, sky_fill)
+        qos, add_image = rosbuf.qos_profile_sensor_data, self._pairing.add_image
+        topic = self.resolve_topic_name(f"~/{IMAGE_TOPIC}")
+        self._rectified = is_rectified(topic)
+        if self._settings.image_transport == "compressed":
+            self.image_subscription = self.create_subscription(
+                CompressedImage, f"{topic}/compressed", add_image, qos
+            )
+        else:
+            self.image_subscription = self.create_subscription(
+                Image, f"~/{IMAGE_TOPIC}", add_image, qos, acceptable_buffer_backends="any"
+            )
+        self._infos = self.create_subscription(
+            CameraInfo, f"~/{CAMERA_INFO_TOPIC}", self._pairing.add_info, qos
+        )
+        self._silent_until = time.monotonic() + _SILENCE_SEC
+        self.create_timer(_WATCH_PERIOD_SEC, self._watch)
 
-    def on_frame(self, image: Image, info: CameraInfo) -> None:
+    def _set_up_debug(self) -> None:
+        self._painter = Painter(PurePath(self.model_name).name)
+        self._files = PictureFiles(self._warn)
+        self.debug_publisher = self.create_publisher(Image, f"~/{DEBUG_TOPIC}", 1)
+
+    @property
+    def engine_name(self) -> str:
+        """The engine in use or, before the first frame, the next to be tried."""
+        return self._builder.engine_name
+
+    def set_parameters(self, parameters: Mapping[str, Any] | Iterable[rosbuf.Parameter]) -> None:
+        """Set all of them, from the next frame on, or, raising, none."""
+        changes = parameters if isinstance(parameters, Mapping) else {p.name: p.value for p in parameters}
+        settings = changed_settings(self, self._settings, changes)
+        if settings.enable_debug and self.debug_publisher is None:
+            self._set_up_debug()
+        super().set_parameters(changes)
+        self._settings = settings
+
+    def destroy_node(self) -> None:
+        super().destroy_node()
+        if self._files is not None:
+            self._files.close()
+
+    def on_frame(self, image: Image | CompressedImage, info: CameraInfo) -> None:
         try:
-            self._publish_depth(image, info)
-        except (UnusableFrameError, rosbuf.RosbufError) as error:
+            self._publish(decompress(image) if isinstance(image, CompressedImage) else image, info)
+        except rosbuf.ClosedError:
+            pass  # another thread has destroyed the node meanwhile
+        except (rosbuf.MissingExtraError, rosbuf.ConfigurationError):
+            raise  # no later frame would fare better
+        except (UnusableFrameError, rosbuf.RosbufError, MemoryError) as error:
             self.on_skipped_frame(error)
 
     def on_skipped_frame(self, error: Exception) -> None:
-        self.get_logger().warning(f"skipping a frame: {error}", throttle_duration_sec=_WARNING_PERIOD_SEC)
+        self._warn(f"skipping a frame: {error}")
 
-    def _publish_depth(self, image: Image, info: CameraInfo) -> None:
+    def _publish(self, image: Image, info: CameraInfo) -> None:
+        settings = self._settings  # another thread may set new ones
         check_image(image)
-        focal = focal_of(info, image)
-        depth = Image(
-            header=image.header,
-            height=image.height,
-            width=image.width,
-            encoding="32FC1",
-            step=4 * image.width,
-        )
-        with rosbuf.from_input_buffer(image.data, self.stream) as source:
-            pixels = source.image(image)
-            depth.data = rosbuf.allocate_buffer(depth.height * depth.step)
-            with rosbuf.from_output_buffer(depth.data, self.stream) as target:
-                self._estimator.estimate(pixels, image.encoding, focal, target.image(depth))
-        self.depth_publisher.publish(depth)
+        intrinsics = intrinsics_of(info, image, rectified=self._rectified, warn=self._warn)
+        device = self._estimator.prepare(Size(int(image.height), int(image.width)))
+        with rosbuf.from_input_buffer(image.data, device.stream) as source:
+            frame = self._estimator.estimate(image, source, intrinsics, settings.sky_fill)
+            self.depth_publisher.publish(frame.depth)
+            if self.cloud_publisher.get_subscription_count():
+                stride, coloured = settings.point_cloud_downsample_factor, settings.colorize_point_cloud
+                self.cloud_publisher.publish(build_cloud(frame, stride, coloured))
+            if settings.enable_debug:
+                self._publish_picture(frame, settings)
+
+    def _publish_picture(self, frame: Frame, settings: Settings) -> None:
+        assert self.debug_publisher
+        assert self._files
+        if settings.write_colormap or self.debug_publisher.get_subscription_count():
+            picture = self._painter.paint(frame, settings)
+            self.debug_publisher.publish(picture)
+            if settings.write_colormap:
+                self._files.save(picture, settings.debug_filepath)
+
+    def _watch(self) -> None:
+        """Says why there is no depth, away from any frame's path."""
+        self._pairing.check_patience()
+        if self._pairing.lacks_calibration:
+            self._warn(self._why_no_calibration())
+        if not self._pairing.has_seen_an_image and time.monotonic() > self._silent_until:
+            self.get_logger().info(_waiting_for("images", self.image_subscription, IMAGE_TOPIC), once=True)
+        if (blank := self._estimator.blank_frames) > self._blank_frames_told:
+            self._blank_frames_told = blank
+            cure = "check the model's file"
+            if self._settings.precision != "fp32":
+                cure = "half precision may have overflowed, so raise it with -p precision:=fp32"
+            self._warn(f"the network gave only NaN, or no valid depth, for {blank} frame(s) so far; {cure}")
+
+    def _why_no_calibration(self) -> str:
+        return f"images have no scale yet; {_waiting_for('CameraInfo', self._infos, CAMERA_INFO_TOPIC)}"
+
+
+def _waiting_for(what: str, subscription: rosbuf.Subscription, own_name: str) -> str:
+    waiting = f"waiting for {what} on {subscription.topic_name}"
+    if subscription.get_publisher_count():
+        return f"{waiting}, whose publisher has sent nothing since this node started"
+    return f"{waiting}, which has no publisher; start one, or name another with -r '~/{own_name}:=TOPIC'"
+
+
+def run_node(ros_args: list[str]) -> None:
+    """Run the node with `--ros-args ...` until SIGINT or SIGTERM, which may also end its start."""
+    signals = signal.SIGINT, signal.SIGTERM
+    before = [signal.signal(number, signal.default_int_handler) for number in signals]
+    try:
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            DepthNode(cli_args=ros_args, use_global_arguments=False) as node,
+        ):
+            node.get_logger().info(
+                f"ready to turn {node.image_subscription.topic_name} into {node.depth_publisher.topic_name} "
+                f"with {node.model_name}{'' if node.trained else ' (untrained)'} on {node.engine_name}"
+            )
+            node.spin()
+    finally:
+        for number, handler in zip(signals, before, strict=True):
+            signal.signal(number, handler)

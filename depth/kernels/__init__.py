@@ -1,5 +1,6 @@
 """Our CUDA kernels, which CuPy compiles at their first use."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib import resources
@@ -10,9 +11,15 @@ import numpy as np
 THREADS_PER_BLOCK = 256
 
 
+def source(file: str) -> str:
+    """With our own headers put in, so that CuPy's cache of compiled kernels notices a change in one."""
+    text = (resources.files(__name__) / file).read_text()
+    return re.sub(r'^#include "(.+)"$', lambda match: source(match[1]), text, flags=re.MULTILINE)
+
+
 @cache
 def _module(cupy: Any, file: str) -> Any:
-    return cupy.RawModule(code=(resources.files(__name__) / file).read_text())
+    return cupy.RawModule(code=source(file))
 
 
 def kernel(cupy: Any, file: str, name: str) -> Callable[..., None]:
@@ -27,3 +34,7 @@ def kernel(cupy: Any, file: str, name: str) -> Callable[..., None]:
 
 def int32(*values: int) -> list[np.int32]:
     return [np.int32(value) for value in values]
+
+
+def float32(*values: float) -> list[np.float32]:
+    return [np.float32(value) for value in values]

@@ -5,6 +5,8 @@
 // the wanted value is picked one byte at a time from the top: count the candidates by their next byte,
 // then keep the bin that holds the wanted rank.
 
+#include "bilinear.cuh"
+
 constexpr int DIGITS = 256;
 constexpr int TOP_SHIFT = 24;
 
@@ -12,6 +14,7 @@ struct Selection {
     unsigned counts[DIGITS];  // all zero between rounds
     unsigned bits;            // the bytes picked so far; 0 at the end if there was no candidate
     unsigned rank;            // among the candidates that begin with those bytes
+    unsigned any_valid;       // of the frame's pixels, sky included; zero between frames
 };
 
 __device__ bool is_valid(float metres) { return metres > 0 && isfinite(metres); }
@@ -25,14 +28,17 @@ extern "C" __global__ void count_digits(
 
     const unsigned picked_mask = shift == TOP_SHIFT ? 0 : ~0u << (shift + 8);
     const unsigned picked = selection->bits & picked_mask;
+    bool any_valid = false;
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < pixels; i += gridDim.x * blockDim.x) {
         const float metres = raw[i] * metres_per_unit;
         const unsigned bits = __float_as_uint(metres);
         const bool is_sky = sky[i] >= sky_threshold;
+        any_valid |= is_valid(metres);
         if (!is_sky && is_valid(metres) && (bits & picked_mask) == picked) {
             atomicAdd(&counts[(bits >> shift) % DIGITS], 1u);
         }
     }
+    if (shift == TOP_SHIFT && any_valid) selection->any_valid = 1;
     __syncthreads();
 
     for (int digit = threadIdx.x; digit < DIGITS; digit += blockDim.x) {
@@ -40,8 +46,9 @@ extern "C" __global__ void count_digits(
     }
 }
 
-// One block.
-extern "C" __global__ void pick_digit(int shift, int percentile, Selection* selection) {
+// One block. `blank_frames` is host memory, touched only for a frame with no valid pixel.
+extern "C" __global__ void pick_digit(
+    int shift, int percentile, Selection* selection, volatile unsigned* blank_frames) {
     __shared__ unsigned counts[DIGITS];
     for (int digit = threadIdx.x; digit < DIGITS; digit += blockDim.x) {
         counts[digit] = selection->counts[digit];
@@ -56,6 +63,8 @@ extern "C" __global__ void pick_digit(int shift, int percentile, Selection* sele
         for (int digit = 0; digit < DIGITS; ++digit) total += counts[digit];
         rank = total ? (total - 1) * percentile / 100 : 0;
         selection->bits = 0;
+        if (!selection->any_valid) *blank_frames = *blank_frames + 1;
+        selection->any_valid = 0;
     }
     // No early exit, so that the loads can run ahead of the sum.
     unsigned seen = 0, picked = 0, below = 0;
@@ -84,21 +93,6 @@ extern "C" __global__ void fill_sky(
         }
     }
 }
-
-// The two source pixels round a target pixel's centre on one axis, as in OpenCV's INTER_LINEAR.
-struct Neighbours {
-    int low, high;
-    float fraction;
-
-    __device__ Neighbours(int index, int source, int target) {
-        const int numerator = max((2 * index + 1) * source - target, 0);
-        low = numerator / (2 * target);
-        high = min(low + 1, source - 1);
-        fraction = __fdividef(numerator - low * 2 * target, 2 * target);
-    }
-
-    __device__ float blend(float at_low, float at_high) const { return at_low + fraction * (at_high - at_low); }
-};
 
 extern "C" __global__ void enlarge(
     const float* source, int source_height, int source_width, int height, int width, float* out) {

@@ -1,17 +1,22 @@
 """What the CPU and the GPU implementation have in common."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from depth.engines.base import Array
-from depth.geometry import Size
 
-# The encodings that can be read, and where each keeps red. Blue is at the other end.
+# Where each channel order keeps red. Blue is at the other end.
 RED_CHANNEL = {"rgb8": 0, "bgr8": 2}
 # ImageNet's statistics, for R, G and B between 0 and 1.
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
 SKY_PERCENTILE = 99
+# A point's size in 32-bit words, as ROS's PointCloud2Modifier pads it.
+PLAIN_POINT_WORDS = 4
+COLOURED_POINT_WORDS = 8
 
 
 @dataclass(frozen=True)
@@ -22,18 +27,72 @@ class SkyFill:
     cap: float = 200.0
 
 
+class Pinhole(NamedTuple):
+    """Intrinsics in pixels of the network's input."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+
+class Estimate(NamedTuple):
+    """One frame at the network's size. It is valid until the next frame."""
+
+    metres: Array
+    sky: Array
+    sky_threshold: float
+
+
+class Stopwatch(Protocol):
+    """Times the work that is done, or queued, from its making until `stop`."""
+
+    def stop(self) -> None: ...
+
+    def seconds(self) -> float | None:
+        """None while that work is still running."""
+
+
 class Processor(Protocol):
-    """Both ends of the network for one camera size. On the GPU, work is queued on the current stream."""
+    """Everything round the network. On the GPU, work is queued on the current stream and never awaited.
 
-    def __init__(self, camera: Size) -> None: ...
+    `pixels` are uint8 [height, width, 3] in the `order` rgb8 or bgr8, and their rows may be padded.
+    Every other array is contiguous.
+    """
 
-    def preprocess(self, pixels: Array, encoding: str, out: Array) -> None:
-        """Resize and normalise uint8 [height, width, 3], whose rows may be padded, into an engine's input."""
+    @property
+    def blank_frames(self) -> int:
+        """How many of the frames finished so far had no valid depth at all."""
 
-    def postprocess(self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array) -> None:
-        """Write metres at camera size into `out`, which is contiguous float32.
+    def preprocess(self, pixels: Array, order: str, out: Array) -> None:
+        """Resize and normalise `pixels` into an engine's input."""
+
+    def postprocess(
+        self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array
+    ) -> Estimate:
+        """Write float32 metres at camera size into `out`.
 
         Depth that is not finite and positive becomes NaN. Of the n other pixels that are not sky, the one
         of rank floor(0.99 (n - 1)) gives the sky its depth; if n is 0, the sky keeps the network's.
         The enlargement is bilinear: a cubic one would ring at the skyline, down to negative depths.
         """
+
+    def unproject(
+        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+    ) -> None:
+        """Write a point for every `stride`-th row and column into `out`, float32 [rows, columns, 4 or 8].
+
+        A point is x, y, z and a zero; then, if there is room, the bytes B, G, R and more zeros.
+        Sky and invalid depth give NaN and black.
+        """
+
+    def paint(self, metres: Array, near: float, far: float, palette: Array, out: Array) -> None:
+        """Map `near` to `far` onto `palette`, uint8 [256, 3]. NaN is black."""
+
+    def stamp(self, mask: Array, top: int, left: int, picture: Array) -> None:
+        """Blend white into `picture` by the uint8 `mask`, which may hang over its edges."""
+
+    def adopt(self, array: NDArray[np.uint8]) -> Array:
+        """A host array, where this processor can read it."""
+
+    def start_stopwatch(self) -> Stopwatch: ...

@@ -1,34 +1,100 @@
-"""Pre- and post-processing with NumPy and OpenCV."""
+"""The processor on the CPU, with NumPy and OpenCV."""
+
+import time
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from depth.engines.base import Array
 from depth.geometry import Size, resize_steps
-from depth.processing.base import DEVIATION, MEAN, RED_CHANNEL, SKY_PERCENTILE, SkyFill
+from depth.processing.base import (
+    COLOURED_POINT_WORDS,
+    DEVIATION,
+    MEAN,
+    RED_CHANNEL,
+    SKY_PERCENTILE,
+    Estimate,
+    Pinhole,
+    SkyFill,
+)
 
 
 class CpuProcessor:
-    def __init__(self, camera: Size) -> None:
-        self._camera = camera
-        self._steps = resize_steps(camera)
+    def __init__(self) -> None:
+        self.blank_frames = 0
 
-    def preprocess(self, pixels: Array, encoding: str, out: Array) -> None:
-        for size, cubic in self._steps:
+    def preprocess(self, pixels: Array, order: str, out: Array) -> None:
+        for size, cubic in resize_steps(Size(*pixels.shape[:2]), Size(*out.shape[1:])):
             interpolation = cv2.INTER_CUBIC if cubic else cv2.INTER_AREA
             pixels = cv2.resize(pixels, (size.width, size.height), interpolation=interpolation)
-        red = RED_CHANNEL[encoding]
+        red = RED_CHANNEL[order]
         for plane, channel in enumerate((red, 1, 2 - red)):
             out[plane] = (pixels[..., channel] / np.float32(255) - MEAN[plane]) / DEVIATION[plane]
 
-    def postprocess(self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array) -> None:
-        with np.errstate(over="ignore"):
+    def postprocess(
+        self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array
+    ) -> Estimate:
+        with np.errstate(over="ignore", invalid="ignore"):
             metres = raw * np.float32(metres_per_unit)
         valid = np.isfinite(metres) & (metres > 0)
+        self.blank_frames += not valid.any()
         metres[~valid] = np.nan
         is_sky = sky >= np.float32(fill.threshold)
         ground = metres[valid & ~is_sky]
         if ground.size:
             rank = (ground.size - 1) * SKY_PERCENTILE // 100
             metres[is_sky] = min(np.partition(ground, rank)[rank], fill.cap)
-        cv2.resize(metres, (self._camera.width, self._camera.height), dst=out, interpolation=cv2.INTER_LINEAR)
+        cv2.resize(metres, out.shape[::-1], dst=out, interpolation=cv2.INTER_LINEAR)
+        return Estimate(metres, sky, fill.threshold)
+
+    def unproject(
+        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+    ) -> None:
+        height, width = estimate.metres.shape
+        sampled = np.s_[::stride, ::stride]
+        is_sky = estimate.sky[sampled] >= np.float32(estimate.sky_threshold)
+        z = np.where(is_sky, np.float32(np.nan), estimate.metres[sampled])
+        out[...] = 0
+        with np.errstate(over="ignore"):
+            out[..., 0] = (np.arange(0, width, stride) - pinhole.cx) / pinhole.fx * z
+            out[..., 1] = (np.arange(0, height, stride)[:, None] - pinhole.cy) / pinhole.fy * z
+        out[..., 2] = z
+        if out.shape[2] == COLOURED_POINT_WORDS:
+            colours = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)[sampled]
+            bgr = colours if order == "bgr8" else colours[..., ::-1]
+            out.view(np.uint8)[..., 16:19] = bgr * (z > 0)[..., None]
+
+    def paint(self, metres: Array, near: float, far: float, palette: Array, out: Array) -> None:
+        invalid = ~np.isfinite(metres)
+        with np.errstate(over="ignore"):
+            levels = (metres - np.float32(near)) * np.float32(255 / (far - near))
+        levels[invalid] = 0
+        indices = np.rint(np.clip(levels, 0, 255, out=levels), out=levels).astype(np.uint8)
+        cv2.applyColorMap(indices, palette.reshape(256, 1, 3), dst=out)
+        if invalid.any():
+            out[invalid] = 0
+
+    def stamp(self, mask: Array, top: int, left: int, picture: Array) -> None:
+        mask = mask[max(-top, 0) :, max(-left, 0) :]
+        under = picture[max(top, 0) :, max(left, 0) :][: mask.shape[0], : mask.shape[1]]
+        cover = mask[: under.shape[0], : under.shape[1], None].astype(np.uint16)
+        under += (((255 - under) * cover + 127) // 255).astype(np.uint8)
+
+    def adopt(self, array: NDArray[np.uint8]) -> Array:
+        return array
+
+    def start_stopwatch(self) -> "_Stopwatch":
+        return _Stopwatch()
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._start = time.perf_counter()
+        self._seconds: float | None = None
+
+    def stop(self) -> None:
+        self._seconds = time.perf_counter() - self._start
+
+    def seconds(self) -> float | None:
+        return self._seconds

@@ -1,48 +1,123 @@
-"""Pre- and post-processing with the kernels in `depth/kernels`. No step allocates, copies or waits."""
+"""The processor on the GPU, with the kernels in `depth/kernels`. No step of a frame copies or waits."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from depth.engines.base import Array
-from depth.geometry import Size, network_size, resize_steps
-from depth.kernels import THREADS_PER_BLOCK, int32, kernel
-from depth.processing.base import DEVIATION, MEAN, RED_CHANNEL, SKY_PERCENTILE, SkyFill
+from depth.geometry import Size, resize_steps
+from depth.kernels import THREADS_PER_BLOCK, float32, int32, kernel
+from depth.processing.base import (
+    COLOURED_POINT_WORDS,
+    DEVIATION,
+    MEAN,
+    RED_CHANNEL,
+    SKY_PERCENTILE,
+    Estimate,
+    Pinhole,
+    SkyFill,
+)
 
 # Each block of `count_digits` ends by adding its histogram to the shared one, so blocks should be few.
 _PIXELS_PER_COUNTING_THREAD = 4
-_DIGIT_SHIFTS = (24, 16, 8, 0)
-_SELECTION_WORDS = 256 + 2  # sizeof(Selection) / 4
-_NORMALISATION = tuple(np.float32(value) for value in (*MEAN, *DEVIATION))
+_DIGIT_SHIFTS = int32(24, 16, 8, 0)
+_SELECTION_WORDS = 256 + 3  # sizeof(Selection) / 4
+_PERCENTILE = np.int32(SKY_PERCENTILE)
+_NORMALISATION = float32(*MEAN, *DEVIATION)
+
+
+@cache
+def _kernel(file: str, name: str) -> Callable[..., None]:
+    return kernel(cupy, file, name)
 
 
 class GpuProcessor:
-    def __init__(self, camera: Size) -> None:
-        self._resize_to_bytes = kernel(cupy, "preprocess.cu", "resize_to_bytes")
-        self._resize_to_input = kernel(cupy, "preprocess.cu", "resize_to_input")
-        self._count_digits = kernel(cupy, "postprocess.cu", "count_digits")
-        self._pick_digit = kernel(cupy, "postprocess.cu", "pick_digit")
-        self._fill_sky = kernel(cupy, "postprocess.cu", "fill_sky")
-        self._enlarge = kernel(cupy, "postprocess.cu", "enlarge")
+    """Use it on one stream only: its scratch arrays are reused, and replaced, in that stream's order."""
 
-        *first_steps, self._last_step = resize_steps(camera)
-        # The official code rounds to bytes between its two resizes, so we do too.
-        self._first_steps = [(step, cupy.empty((*step.size, 3), np.uint8)) for step in first_steps]
-        self._metres = cupy.empty(network_size(camera), np.float32)
+    def __init__(self) -> None:
+        self._scratches: dict[str, Array] = {}
         self._selection = cupy.zeros(_SELECTION_WORDS, np.uint32)
+        # A kernel counts in host memory, so reading needs no copy and no wait. The word is never freed:
+        # that would wait for the whole GPU.
+        address = cupy.cuda.runtime.hostAlloc(4, cupy.cuda.runtime.hostAllocMapped)
+        self._blank_frames = ctypes.c_uint32.from_address(address)
+        self._blank_frames.value = 0
+        self._blank_frames_address = np.uint64(address)
 
-    def preprocess(self, pixels: Array, encoding: str, out: Array) -> None:
-        for (size, cubic), resized in self._first_steps:
+    @property
+    def blank_frames(self) -> int:
+        return self._blank_frames.value
+
+    def preprocess(self, pixels: Array, order: str, out: Array) -> None:
+        *first_steps, last_step = resize_steps(Size(*pixels.shape[:2]), Size(*out.shape[1:]))
+        for size, cubic in first_steps:
+            # The official code rounds to bytes between its two resizes, so we do too.
+            resized = self._scratch("resized", (*size, 3), np.uint8)
             layout = int32(*pixels.shape[:2], pixels.strides[0], *size, cubic)
-            self._resize_to_bytes(size.height * size.width, pixels, *layout, resized)
+            _kernel("preprocess.cu", "resize_to_bytes")(size.height * size.width, pixels, *layout, resized)
             pixels = resized
-        size, cubic = self._last_step
-        layout = int32(*pixels.shape[:2], pixels.strides[0], *size, cubic, RED_CHANNEL[encoding])
-        self._resize_to_input(size.height * size.width, pixels, *layout, *_NORMALISATION, out)
+        size, cubic = last_step
+        layout = int32(*pixels.shape[:2], pixels.strides[0], *size, cubic, RED_CHANNEL[order])
+        _kernel("preprocess.cu", "resize_to_input")(
+            size.height * size.width, pixels, *layout, *_NORMALISATION, out
+        )
 
-    def postprocess(self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array) -> None:
-        frame = raw, sky, np.int32(raw.size), np.float32(metres_per_unit), np.float32(fill.threshold)
-        for shift in int32(*_DIGIT_SHIFTS):
-            self._count_digits(raw.size // _PIXELS_PER_COUNTING_THREAD, *frame, shift, self._selection)
-            self._pick_digit(THREADS_PER_BLOCK, shift, np.int32(SKY_PERCENTILE), self._selection)
-        self._fill_sky(raw.size, *frame, np.float32(fill.cap), self._selection, self._metres)
-        self._enlarge(out.size, self._metres, *int32(*raw.shape, *out.shape), out)
+    def postprocess(
+        self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array
+    ) -> Estimate:
+        metres = self._scratch("metres", raw.shape, np.float32)
+        frame = raw, sky, np.int32(raw.size), *float32(metres_per_unit, fill.threshold)
+        count, pick = _kernel("postprocess.cu", "count_digits"), _kernel("postprocess.cu", "pick_digit")
+        for shift in _DIGIT_SHIFTS:
+            count(raw.size // _PIXELS_PER_COUNTING_THREAD, *frame, shift, self._selection)
+            pick(THREADS_PER_BLOCK, shift, _PERCENTILE, self._selection, self._blank_frames_address)
+        _kernel("postprocess.cu", "fill_sky")(raw.size, *frame, np.float32(fill.cap), self._selection, metres)
+        _kernel("postprocess.cu", "enlarge")(out.size, metres, *int32(*raw.shape, *out.shape), out)
+        return Estimate(metres, sky, fill.threshold)
+
+    def unproject(
+        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+    ) -> None:
+        metres, sky, sky_threshold = estimate
+        rows, columns, words = out.shape
+        depth = metres, sky, *int32(*metres.shape), *float32(sky_threshold, *pinhole)
+        colours = pixels, *int32(*pixels.shape[:2], pixels.strides[0], RED_CHANNEL[order])
+        layout = int32(stride, rows, columns, words == COLOURED_POINT_WORDS)
+        _kernel("cloud.cu", "unproject")(rows * columns, *depth, *colours, *layout, out)
+
+    def paint(self, metres: Array, near: float, far: float, palette: Array, out: Array) -> None:
+        scale = float32(near, 255 / (far - near))
+        _kernel("picture.cu", "paint")(metres.size, metres, np.int32(metres.size), *scale, palette, out)
+
+    def stamp(self, mask: Array, top: int, left: int, picture: Array) -> None:
+        layout = int32(*mask.shape, top, left, *picture.shape[:2])
+        _kernel("picture.cu", "stamp")(mask.size, mask, *layout, picture)
+
+    def adopt(self, array: NDArray[np.uint8]) -> Array:
+        return cupy.asarray(np.ascontiguousarray(array))
+
+    def start_stopwatch(self) -> "_Stopwatch":
+        return _Stopwatch()
+
+    def _scratch(self, purpose: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        array = self._scratches.get(purpose)
+        if array is None or array.shape != shape:
+            array = self._scratches[purpose] = cupy.empty(shape, dtype)
+        return array
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        self._start.record()
+
+    def stop(self) -> None:
+        self._end.record()
+
+    def seconds(self) -> float | None:
+        return cupy.cuda.get_elapsed_time(self._start, self._end) / 1000 if self._end.done else None

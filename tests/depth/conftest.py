@@ -1,11 +1,17 @@
+import contextlib
 import os
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from depth.network.architecture import Architecture
 from depth.network.seeded import seeded_tensors
+from rosbuf.testing import simulate_cuda
+from tests.depth.emulated_cupy import import_with_emulated_cupy
+from tests.depth.rig import Rig, StubBuilder
 
 pytest.register_assert_rewrite("tests.depth.command", "tests.depth.reference")
 
@@ -29,3 +35,28 @@ def tiny_model(tmp_path_factory, tiny_tensors):
 def _importable_from_any_directory(monkeypatch):
     """Child processes must find this checkout, installed or not."""
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
+
+
+@pytest.fixture
+def stub(request, monkeypatch):
+    """Depth nodes get a stub network: on the CPU, unless `on_every_processor` says otherwise."""
+    kind = getattr(request, "param", "cpu")
+    builder = StubBuilder(
+        {"cpu": None, "emulated": np}[kind] if kind != "gpu" else pytest.importorskip("cupy")
+    )
+    monkeypatch.setattr("depth.node.EngineBuilder", builder)
+    monkeypatch.setenv("ROSBUF_BACKEND", "shm" if kind == "cpu" else "cuda")
+    if kind == "emulated":
+        for name in ("depth.processing.gpu", "depth.cameras.gpu"):
+            monkeypatch.setitem(sys.modules, name, import_with_emulated_cupy(name))
+    with simulate_cuda() if kind == "emulated" else contextlib.nullcontext():
+        yield builder
+
+
+@pytest.fixture
+def start(stub):
+    """Makes a `Rig` round a node with the given parameters, and destroys it afterwards."""
+    from depth.node import DepthNode
+
+    with contextlib.ExitStack() as nodes:
+        yield lambda **values: Rig(nodes.enter_context(DepthNode(parameter_overrides=values)))

@@ -6,13 +6,16 @@ arguments; barriers and atomics are checked only by the same tests on a real GPU
 
 import ctypes
 import importlib.util
+import shutil
 import subprocess
 import sys
 import tempfile
-from types import ModuleType
-from unittest import mock
+import time
+from functools import cache
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import pytest
 
 _CUDA_AS_CPP = """
 #include <algorithm>
@@ -29,6 +32,7 @@ static float __fdividef(float x, float y) { return x / y; }
 static unsigned __float_as_uint(float x) { unsigned y; std::memcpy(&y, &x, 4); return y; }
 static float __uint_as_float(unsigned x) { float y; std::memcpy(&y, &x, 4); return y; }
 """
+_C_TYPES = {np.int32: ctypes.c_int, np.float32: ctypes.c_float, np.uint64: ctypes.c_uint64}
 
 
 class _RawModule:
@@ -46,15 +50,43 @@ class _RawModule:
 def _to_c(argument):
     if isinstance(argument, np.ndarray):
         return ctypes.c_void_p(argument.ctypes.data)
-    return {np.int32: ctypes.c_int, np.float32: ctypes.c_float}[type(argument)](argument)
+    return _C_TYPES[type(argument)](argument)
 
 
-def emulated_gpu_processor():
-    """`GpuProcessor` from a private copy of its module, working on NumPy arrays."""
-    spec = importlib.util.find_spec("depth.processing.gpu")
-    module = importlib.util.module_from_spec(spec)
+class _Event:
+    done = True
+
+    def record(self):
+        self.milliseconds = 1000 * time.perf_counter()
+
+
+def _host_alloc(size, flags):
+    malloc = ctypes.CDLL(None).malloc
+    malloc.restype = ctypes.c_void_p
+    return malloc(size)
+
+
+@cache
+def _cupy():
+    """One for the process, so that each file of kernels is compiled once."""
     cupy = ModuleType("cupy")
-    vars(cupy).update(RawModule=_RawModule, empty=np.empty, zeros=np.zeros)
-    with mock.patch.dict(sys.modules, cupy=cupy):
+    cuda = SimpleNamespace(
+        Event=_Event,
+        get_elapsed_time=lambda start, end: end.milliseconds - start.milliseconds,
+        runtime=SimpleNamespace(hostAlloc=_host_alloc, hostAllocMapped=2),
+    )
+    vars(cupy).update(RawModule=_RawModule, empty=np.empty, zeros=np.zeros, asarray=np.array, cuda=cuda)
+    return cupy
+
+
+def import_with_emulated_cupy(name):
+    """A private copy of a module that imports CuPy, working on NumPy arrays."""
+    if not shutil.which("g++"):
+        pytest.skip("no g++ to compile the kernels for the CPU")
+    spec = importlib.util.find_spec(name)
+    module = importlib.util.module_from_spec(spec)
+    # Not patch.dict, which would also forget every module that this one is the first to import.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", _cupy())
         spec.loader.exec_module(module)
-    return module.GpuProcessor
+    return module

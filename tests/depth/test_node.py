@@ -1,126 +1,301 @@
-import time
+import signal
+import subprocess
+import sys
 
+import cv2
 import numpy as np
 import pytest
 
 import rosbuf
+from depth.errors import DepthError
 from depth.geometry import Size
 from depth.node import DepthNode
-from depth.pipeline.camera import pinhole_camera_info
-from depth.sample_clip import draw_frame
-from rosbuf.msg import CameraInfo, Header, Image, Time
+from rosbuf.msg import CameraInfo, CompressedImage, Image
+from tests.depth.clip import draw_frame
+from tests.depth.rig import (
+    NETWORK,
+    PIXELS,
+    Rig,
+    header_at,
+    image_of,
+    info_of,
+    on_every_processor,
+    pixels_of,
+    points_of,
+)
+from tests.support import PATIENCE_SEC, collect, until
 
-TOPICS = "/depth_anything_v3"
-PIXELS = draw_frame(0, Size(90, 160))
-
-
-class Rig:
-    """A depth node between a camera and a subscriber, in one process."""
-
-    def __init__(self, node, peer, camera_qos=5):
-        self.node, self._peer = node, peer
-        self.skipped, self._received = [], []
-        report = node.on_skipped_frame
-        node.on_skipped_frame = lambda error: (self.skipped.append(str(error)), report(error))
-        self._images = peer.create_publisher(Image, f"{TOPICS}/input/image", camera_qos)
-        self._infos = peer.create_publisher(CameraInfo, f"{TOPICS}/input/camera_info", camera_qos)
-        peer.create_subscription(
-            Image, f"{TOPICS}/output/depth_image", self._received.append, 1, acceptable_buffer_backends="any"
-        )
-        for publisher in (self._images, self._infos, node.depth_publisher):
-            assert publisher.wait_for_subscribers(1, 10)
-        self._seconds = 0
-
-    def send(self, pixels=PIXELS, focal=200.0, info_size=None, **fields):
-        """The depth message for this frame, or None if the node skipped it."""
-        self._seconds += 1
-        self.header = Header(stamp=Time(sec=self._seconds, nanosec=7), frame_id="optical")
-        height, width, _ = pixels.shape
-        info = pinhole_camera_info(self.header, *(info_size or (height, width)), 1.0)
-        info.k[[0, 4]] = focal
-        defaults = {"height": height, "width": width, "encoding": "bgr8", "step": 3 * width}
-        self.skipped.clear()
-        self._infos.publish(info)
-        self._images.publish(Image(header=self.header, **(defaults | {"data": pixels.tobytes()} | fields)))
-        deadline = time.monotonic() + 60
-        while not self._received and not self.skipped:
-            assert time.monotonic() < deadline
-            self.node.spin_once(timeout_sec=0.005)
-            self._peer.spin_once(timeout_sec=0.005)
-        return self._received.pop() if self._received else None
-
-    def metres(self, *arguments, **fields):
-        depth = self.send(*arguments, **fields)
-        return np.frombuffer(depth.data.to_bytes(), "<f4").reshape(depth.height, depth.width)
+SCENE = draw_frame(0, Size(*PIXELS.shape[:2]))
+TOP_HALF = (np.arange(NETWORK[0]) < NETWORK[0] // 2)[:, None]
 
 
 @pytest.fixture(params=["onnxruntime", pytest.param("torch", marks=pytest.mark.gpu)])
-def parameters(request, tiny_model):
-    return {"model": tiny_model, "engine": request.param}
+def real(request, tiny_model):
+    with DepthNode(parameter_overrides={"model": tiny_model, "engine": request.param}) as node:
+        yield Rig(node)
 
 
-@pytest.fixture
-def rig(parameters):
-    with DepthNode(parameter_overrides=parameters) as node, rosbuf.Node("peer") as peer:
-        yield Rig(node, peer)
+def test_the_real_network_sees_the_same_picture_however_it_is_stored(real):
+    expected = real.metres(SCENE)
+    assert expected.min() > 0
+    assert expected.std() > 0
+    padded = np.pad(SCENE.reshape(len(SCENE), -1), ((0, 0), (0, 5)), constant_values=255)
+    assert np.array_equal(real.metres(SCENE, data=padded.tobytes(), step=padded.shape[1]), expected)
+    assert np.array_equal(real.metres(SCENE[..., ::-1], encoding="rgb8"), expected)
+    assert np.array_equal(real.metres(cv2.cvtColor(SCENE, cv2.COLOR_BGR2RGBA), encoding="rgba8"), expected)
+    assert not np.allclose(real.metres(SCENE, encoding="rgb8"), expected, rtol=1e-2)
+    assert real.metres(draw_frame(0, Size(120, 10))).shape == (120, 10)
+    assert np.array_equal(real.metres(SCENE), expected)
 
 
-def test_depth_is_32fc1_at_camera_size_with_the_images_header(rig):
+@on_every_processor
+def test_depth_is_32fc1_at_camera_size_with_the_images_header(start):
+    rig = start()
     depth = rig.send()
-    assert (depth.encoding, depth.height, depth.width, depth.step) == ("32FC1", 90, 160, 640)
-    assert len(depth.data) == 90 * 640
+    assert (depth.encoding, depth.height, depth.width, depth.step) == ("32FC1", 140, 252, 1008)
+    assert len(depth.data) == 140 * 1008
     assert depth.header == rig.header
 
 
-def test_twice_the_focal_length_is_twice_the_depth(rig):
-    near = rig.metres(focal=100.0)
-    assert near.min() > 0
-    assert near.std() > 0
-    np.testing.assert_allclose(rig.metres(focal=200.0), 2 * near, rtol=1e-6)
+@on_every_processor
+def test_raw_two_at_focal_600_is_four_metres_at_any_resolution(start):
+    rig = start().listen_to_clouds()
+    for times in (1, 2, 4):
+        pixels = np.zeros((times * NETWORK[0], times * NETWORK[1], 3), np.uint8)
+        np.testing.assert_allclose(rig.metres(pixels, focal=times * 600.0), 4, rtol=1e-6)
+        np.testing.assert_allclose(points_of(rig.cloud(pixels, focal=times * 600.0))[..., 2], 4, rtol=1e-6)
 
 
-def test_channel_order_and_row_padding_do_not_change_the_depth(rig):
-    expected = rig.metres()
-    padded = np.pad(PIXELS.reshape(90, -1), ((0, 0), (0, 5)), constant_values=255)
-    assert np.array_equal(rig.metres(data=padded.tobytes(), step=485), expected)
-    assert np.array_equal(rig.metres(PIXELS[..., ::-1], encoding="rgb8"), expected)
-    assert not np.allclose(rig.metres(encoding="rgb8"), expected, rtol=1e-2)
+@on_every_processor
+def test_invalid_pixels_stay_invalid_and_give_no_points(start, stub, caplog):
+    rig = start(point_cloud_downsample_factor=1).listen_to_clouds()
+    stub.raw = np.full(NETWORK, 2.0)
+    stub.raw[10:14] = np.array([np.nan, np.inf, 0, -1])[:, None]
+    metres, points = rig.metres(), points_of(rig.cloud())
+    assert np.isnan(metres[20:28]).all()
+    assert (np.delete(metres, np.s_[19:29], axis=0) == 2).all()
+    assert np.isnan(points[10:14]).all()
+    assert np.isfinite(np.delete(points, np.s_[10:14], axis=0)).all()
+    rig.node._watch()
+    assert "NaN" not in caplog.text
 
 
-def test_the_camera_size_may_change_between_frames(rig):
-    first = rig.metres()
-    assert rig.metres(draw_frame(0, Size(120, 40))).shape == (120, 40)
-    np.testing.assert_allclose(rig.metres(), first, rtol=2e-2)
+@on_every_processor
+def test_a_frame_of_only_nan_is_reported_with_a_hint_to_raise_the_precision(start, stub, caplog):
+    rig = start().listen_to_clouds()
+    stub.raw = stub.sky = np.nan
+    assert np.isnan(points_of(rig.cloud())).all()
+    until(lambda: "only NaN" in caplog.text, rig.node)
+    assert "precision:=fp32" in caplog.text
+    stub.raw, stub.sky = 2.0, 0.0
+    assert (rig.metres() == 2).all()
 
 
-def test_an_unusable_frame_is_skipped_with_its_reason_and_the_next_one_works(rig, caplog):
+@on_every_processor
+def test_the_sky_has_the_far_grounds_depth_up_to_the_cap_and_no_points(start, stub):
+    rig = start(point_cloud_downsample_factor=1).listen_to_clouds()
+    stub.raw, stub.sky = np.where(TOP_HALF, 1.0, 30.0), TOP_HALF * 0.5
+    assert (rig.metres() == 30).all()
+    assert np.array_equal(
+        np.isnan(points_of(rig.cloud())), np.broadcast_to(TOP_HALF[..., None], (*NETWORK, 3))
+    )
+    rig.node.set_parameters({"sky_depth_cap": 20})
+    assert (rig.metres()[:69] == 20).all()
+    rig.node.set_parameters({"sky_threshold": 0.6})
+    assert (rig.metres()[:69] == 1).all()
+    assert np.isfinite(points_of(rig.cloud())).all()
+
+
+@on_every_processor
+def test_a_frame_of_only_sky_has_depth_but_no_points(start, stub, caplog):
+    rig = start().listen_to_clouds()
+    stub.sky = 1.0
+    assert (rig.metres() == 2).all()
+    assert np.isnan(points_of(rig.cloud())).all()
+    rig.node._watch()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("qos", [5, rosbuf.qos_profile_sensor_data], ids=["reliable", "best effort"])
+def test_a_camera_of_either_reliability_is_heard(stub, qos):
+    with DepthNode() as node:
+        assert Rig(node, qos).send() is not None
+
+
+def test_a_subscriber_that_cannot_match_is_told_the_topic_and_the_policy(start, nodes, caplog):
+    start()
+    latched = rosbuf.QoSProfile(depth=1, durability=rosbuf.DurabilityPolicy.TRANSIENT_LOCAL)
+    collect(nodes(), "/depth_anything_v3/output/depth_image", latched)
+    until(lambda: "/depth_anything_v3/output/depth_image" in caplog.text)
+    assert "durability" in caplog.text.lower()
+
+
+def test_nothing_is_published_until_the_intrinsics_are_valid_and_each_reason_is_told_once(start, caplog):
+    rig = start()
+    rig.images.publish(image_of(PIXELS, header_at(-9)))
+    until(lambda: "waiting for CameraInfo on /depth_anything_v3/input/camera_info" in caplog.text, rig.node)
+    rig.images.publish(image_of(PIXELS, header_at(-8)))
+    assert rig.outcome() is None
+    for focal in (0.0, np.nan):
+        for _ in range(10):
+            assert rig.send(focal=focal) is None
+        assert 1 <= caplog.text.count(f"fx = {focal}") < 10
+    assert rig.send().header == rig.header
+    assert not rig.depths
+
+
+@on_every_processor
+def test_an_unusable_frame_is_skipped_with_its_reason_and_the_next_one_works(start):
+    rig = start()
     faults = [
-        ({"encoding": "mono8"}, "'mono8' is not supported"),
-        ({"step": 479}, "479"),
+        ({"encoding": "64FC4"}, "64FC4"),
+        ({"step": 755}, "755"),
         ({"data": bytes(100)}, "100"),
-        ({"data": b""}, "empty"),
-        ({"height": 0}, "160x0"),
-        ({"width": 2**31}, "each side must be"),
-        ({"focal": 0.0}, "fx = 0.0"),
-        ({"focal": float("nan")}, "fx = nan"),
-        ({"info_size": (180, 320)}, "CameraInfo is for 320x180"),
+        ({"data": b""}, ""),
+        ({"height": 0}, "252x0"),
+        ({"width": 2**31}, str(2**31)),
+        ({"info_size": (400, 400)}, "400x400"),
     ]
     for fault, reason in faults:
         assert rig.send(**fault) is None
         assert reason in rig.skipped[0]
-    assert 1 <= caplog.text.count("skipping a frame") < len(faults)
-    assert np.isfinite(rig.metres()).all()
+    assert (rig.metres() == 2).all()
 
 
-def test_a_best_effort_camera_is_heard(parameters):
-    with DepthNode(parameter_overrides=parameters) as node, rosbuf.Node("peer") as peer:
-        assert Rig(node, peer, rosbuf.qos_profile_sensor_data).send() is not None
+@on_every_processor
+def test_the_network_follows_the_camera_and_two_modes_are_built_once_each(start, stub):
+    rig = start(enable_debug=True, write_colormap=False).listen_to_clouds().listen_to_pictures()
+    sizes = [(140, 252), (90, 90), (280, 504), (90, 90), (252, 28), (90, 90), (140, 252)]
+    for size in sizes:
+        pixels = np.zeros((*size, 3), np.uint8)
+        np.testing.assert_allclose(
+            rig.metres(pixels, focal=max(size) / 126 * 300), np.full(size, 2), rtol=1e-6
+        )
+        assert pixels_of(rig.picture(pixels)).shape == pixels.shape
+    assert stub.built == [NETWORK, (126, 126), (126, 14), NETWORK]
 
 
-def test_the_sky_parameters_take_effect(parameters):
-    def metres(**sky):
-        with DepthNode(parameter_overrides=parameters | sky) as node, rosbuf.Node("peer") as peer:
-            return Rig(node, peer).metres()
+@on_every_processor
+def test_a_fixed_network_size_is_built_at_the_start_and_keeps_the_scale(start, stub):
+    rig = start(network_width=126, network_height=14)
+    assert stub.built == [(14, 126)]
+    np.testing.assert_allclose(rig.metres(), 2 * (300 + 60) / 2 / 300, rtol=1e-6)
+    assert rig.metres(PIXELS[:, :90]).shape == (140, 90)
+    assert stub.built == [(14, 126)]
 
-    assert metres(sky_threshold=1e9, sky_depth_cap=1e-6).min() > 1e-5
-    assert metres(sky_depth_cap=1e-6).min() == pytest.approx(1e-6)
+
+def test_a_file_made_for_one_size_fixes_it_and_refuses_another(start, stub):
+    stub.fixed_size = Size(28, 42)
+    start().send()
+    assert stub.built == [(28, 42)]
+    with pytest.raises(DepthError, match="network_width 42 and network_height 28"):
+        start(network_width=28, network_height=42)
+
+
+def test_a_failed_build_stops_only_a_node_that_has_never_worked(start, stub, monkeypatch):
+    def fail(size):
+        stub.built.append(size)
+        raise DepthError("out of memory")
+
+    rig = start()
+    rig.send()
+    monkeypatch.setattr(stub, "build", fail)
+    for _ in range(2):
+        assert rig.send(PIXELS[:, :140]) is None
+        assert "no engine for 126x126: out of memory" in rig.skipped[0]
+    assert rig.send() is not None
+    assert stub.built == [NETWORK, (126, 126)]
+    rig.node.destroy_node()
+    with pytest.raises(DepthError, match="out of memory"):
+        start().send()
+
+
+@pytest.mark.parametrize("stub", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+def test_an_engine_that_falls_back_to_the_cpu_is_served_there(start, stub):
+    rig = start(enable_debug=True, write_colormap=False).listen_to_clouds().listen_to_pictures()
+    rig.picture()
+    stub.arrays = None
+    np.testing.assert_allclose(rig.metres(PIXELS[:126, :126], focal=300.0), 2, rtol=1e-6)
+    assert np.isfinite(points_of(rig.cloud(PIXELS[:126, :126]))).all()
+    assert (rig.metres() == 2).all()
+
+
+@on_every_processor
+@pytest.mark.parametrize("codec", ["jpeg", "png"])
+def test_compressed_images_come_from_under_the_remapped_name(stub, codec):
+    arguments = ["--ros-args", "-r", "~/input/image:=/camera/image_raw", "-p", "image_transport:=compressed"]
+    with DepthNode(cli_args=arguments) as node:
+        rig = Rig(node).listen_to_clouds()
+        camera = node.create_publisher(CompressedImage, "/camera/image_raw/compressed", 5)
+        good = cv2.imencode(f".{codec}", np.full_like(PIXELS, (200, 100, 20)))[1].tobytes()
+        for second, data in enumerate([good[:200], good]):
+            rig.infos.publish(info_of(PIXELS.shape[:2], header_at(second)))
+            camera.publish(CompressedImage(header=header_at(second), format=codec, data=data))
+            depth = rig.outcome()
+            assert (depth is not None) == (data == good)
+        assert depth.header == header_at(1)
+        assert np.array_equal(pixels_of(depth), np.full(PIXELS.shape[:2], 2))
+        colour = until(lambda: rig.clouds, node)[0].data.to_numpy()[16:19]
+        np.testing.assert_allclose(colour, (200, 100, 20), atol=3)
+
+
+def test_a_rectified_topic_is_scaled_by_the_projection_matrix(stub):
+    with DepthNode(remappings={"~/input/image": "/camera/image_rect_color"}) as node:
+        rig = Rig(node)
+        info = info_of(PIXELS.shape[:2], header_at(1))
+        info.p = [300, 0, 126, 0, 0, 300, 70, 0, 0, 0, 1, 0]
+        rig.infos.publish(info)
+        rig.images.publish(image_of(PIXELS, header_at(1)))
+        assert (pixels_of(rig.outcome()) == 1).all()
+
+
+def test_a_node_that_hears_no_image_says_where_it_listens(start, monkeypatch, caplog):
+    monkeypatch.setattr("depth.node._SILENCE_SEC", 0)
+    rig = start()
+    rig.node.destroy_publisher(rig.images)
+    until(lambda: "waiting for images on /depth_anything_v3/input/image" in caplog.text, rig.node)
+    assert "-r '~/input/image:=TOPIC'" in caplog.text
+
+
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+def test_the_command_says_what_it_waits_for_gives_depth_and_ends_cleanly(ending, tiny_model, nodes, tmp_path):
+    command = [sys.executable, "-m", "depth", "node", "--ros-args", "-p", f"model:={tiny_model}"]
+    command += [
+        "-p",
+        "engine:=onnxruntime",
+        "-r",
+        "~/input/image:=/image",
+        "-r",
+        "~/input/camera_info:=/info",
+    ]
+    camera, log = nodes(), tmp_path / "log"
+    images, infos = (
+        camera.create_publisher(Image, "/image", 1),
+        camera.create_publisher(CameraInfo, "/info", 1),
+    )
+    subscription, depths = collect(camera, "/depth_anything_v3/output/depth_image")
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as process:
+        try:
+            until(lambda: "ready" in log.read_text() or process.poll() is not None)
+            assert images.wait_for_subscribers(1, PATIENCE_SEC), log.read_text()
+            assert infos.wait_for_subscribers(1, PATIENCE_SEC)
+            images.publish(image_of(PIXELS[:14], header_at(1)))
+            until(lambda: "waiting for CameraInfo on /info" in log.read_text())
+            infos.publish(info_of((14, 252), header_at(1)))
+            assert until(lambda: depths, camera)[0].header == header_at(1)
+            process.send_signal(ending)
+            assert process.wait(PATIENCE_SEC) == 0, log.read_text()
+        finally:
+            process.kill()
+    assert "Traceback" not in log.read_text()
+    until(lambda: not subscription.get_publisher_count())
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_the_start_ends_the_command_and_its_handlers_go(ending, stub, monkeypatch):
+    from depth.node import run_node
+
+    monkeypatch.setattr(stub, "build", lambda size: signal.raise_signal(ending))
+    before = signal.getsignal(ending)
+    run_node(["--ros-args", "-p", "network_width:=14", "-p", "network_height:=14"])
+    assert signal.getsignal(ending) is before

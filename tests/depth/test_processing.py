@@ -1,14 +1,12 @@
 """Each claim is checked on the CPU code, on the kernels compiled for the CPU, and on a real GPU."""
 
-import shutil
-
 import numpy as np
 import pytest
 
-from depth.geometry import Focal, Size, metres_per_unit, network_size
+from depth.geometry import Size, metres_per_unit, network_size
 from depth.processing.base import DEVIATION, MEAN, SkyFill
 from depth.processing.cpu import CpuProcessor
-from tests.depth.emulated_cupy import emulated_gpu_processor
+from tests.depth.emulated_cupy import import_with_emulated_cupy
 
 FULL_HD = Size(1080, 1920)
 NETWORK = Size(280, 504)
@@ -24,26 +22,20 @@ class Harness:
     """Runs a processor on host arrays, and keeps it from one frame to the next as the node does."""
 
     def __init__(self, processor_type, upload=np.array, download=np.array):
-        self._type, self._upload, self._download = processor_type, upload, download
-        self._processors = {}
+        self.processor, self._upload, self._download = processor_type(), upload, download
 
-    def _processor(self, camera):
-        if camera not in self._processors:
-            self._processors[camera] = self._type(camera)
-        return self._processors[camera]
-
-    def preprocess(self, pixels, encoding="rgb8", padding=0):
+    def preprocess(self, pixels, encoding="rgb8", padding=0, network=None):
         camera = Size(*pixels.shape[:2])
         rows = np.pad(pixels.reshape(camera.height, -1), ((0, 0), (0, padding)), constant_values=255)
         view = self._upload(rows)[:, : 3 * camera.width].reshape(pixels.shape)
-        out = self._upload(np.full((3, *network_size(camera)), np.nan, np.float32))
-        self._processor(camera).preprocess(view, encoding, out)
+        out = self._upload(np.full((3, *(network or network_size(camera))), np.nan, np.float32))
+        self.processor.preprocess(view, encoding, out)
         return self._download(out)
 
     def postprocess(self, raw, sky, camera=NETWORK, scale=1.0, **fill):
         raw, sky = (self._upload(np.full(network_size(camera), x, np.float32)) for x in (raw, sky))
         out = self._upload(np.full(camera, -1, np.float32))
-        self._processor(camera).postprocess(raw, sky, scale, SkyFill(**fill), out)
+        self.processor.postprocess(raw, sky, scale, SkyFill(**fill), out)
         return self._download(out)
 
 
@@ -52,9 +44,7 @@ def harness(request):
     if request.param == "cpu":
         return Harness(CpuProcessor)
     if request.param == "emulated":
-        if not shutil.which("g++"):
-            pytest.skip("no g++ to compile the kernels for the CPU")
-        return Harness(emulated_gpu_processor())
+        return Harness(import_with_emulated_cupy("depth.processing.gpu").GpuProcessor)
     cupy = pytest.importorskip("cupy")
     from depth.processing.gpu import GpuProcessor
 
@@ -101,6 +91,15 @@ def test_the_network_gets_normalised_rgb(harness, encoding, colour):
     assert np.abs(result.transpose(1, 2, 0) - expected).max() < 1e-5
 
 
+@pytest.mark.parametrize("harness", KERNELS, indirect=True)
+@pytest.mark.parametrize("camera", [Size(480, 640), Size(100, 2000), Size(900, 60)], ids=str)
+def test_kernels_stretch_to_a_fixed_size_as_opencv_does(harness, camera):
+    ours, opencvs = (
+        each.preprocess(noise(camera), network=NETWORK) for each in (harness, Harness(CpuProcessor))
+    )
+    assert np.abs(grey_levels(ours) - grey_levels(opencvs)).max() < 2.01
+
+
 def test_shrinking_averages_fine_detail_instead_of_aliasing_it(harness):
     stripes = np.zeros((1120, 2016, 3), np.uint8)
     stripes[:, ::4] = 200
@@ -113,7 +112,7 @@ def test_padding_after_each_row_is_ignored(harness, camera):
 
 
 def test_raw_two_at_full_hd_with_focal_1000_is_1_739_metres(harness):
-    scale = metres_per_unit(Focal(1000, 1000), FULL_HD, network_size(FULL_HD))
+    scale = metres_per_unit(1000, 1000, FULL_HD, network_size(FULL_HD))
     assert np.abs(harness.postprocess(2.0, 0, FULL_HD, scale) - 1.739).max() < 5e-4
 
 
@@ -145,6 +144,21 @@ def test_invalid_depth_becomes_nan_and_stays_out_of_the_sky(harness):
     result = harness.postprocess(raw, top_rows_are_sky(10), FULL_HD)
     assert (result[:380] == 5).all()
     assert np.isnan(result[390:690]).all()
+
+
+def test_a_lone_nan_stays_alone_where_nothing_is_enlarged(harness):
+    raw = np.full(NETWORK, 5.0)
+    raw[7, 9] = np.nan
+    assert np.argwhere(np.isnan(harness.postprocess(raw, 0))).tolist() == [[7, 9]]
+
+
+def test_only_a_frame_without_any_valid_depth_counts_as_blank(harness):
+    before = harness.processor.blank_frames
+    last_pixel_only = np.full(NETWORK, np.nan)
+    last_pixel_only[-1, -1] = 3
+    for raw, sky, blank in [(np.nan, 0, 1), (3, 1, 1), (last_pixel_only, 0, 1), (np.inf, 1, 2), (0, 0, 3)]:
+        harness.postprocess(raw, sky)
+        assert harness.processor.blank_frames - before == blank
 
 
 def test_enlarging_does_not_overshoot_at_an_edge(harness):

@@ -1,0 +1,173 @@
+"""The depth node's parameters: those of the C++ node with its defaults, then our own."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+import rosbuf
+from depth.geometry import PATCH_SIZE, Size
+from depth.processing.base import SkyFill
+from depth.weights import DEFAULT_MODEL
+
+# Each name, and OpenCV's for it. The C++ node's GRAY is BONE.
+COLOUR_MAPS = {
+    name: "BONE" if name == "GRAY" else name
+    for name in (
+        *("JET", "HOT", "COOL", "SPRING", "SUMMER", "AUTUMN", "WINTER", "BONE", "GRAY", "HSV"),
+        *("PARULA", "PLASMA", "INFERNO", "VIRIDIS", "MAGMA", "CIVIDIS"),
+    )
+}
+_TRANSPORTS = ("raw", "compressed")
+_READ_AT_START = (
+    *("model", "engine", "onnx_path", "precision"),
+    *("image_transport", "network_width", "network_height"),
+)
+# Launch files give these to every node. Outputs carry the image's stamp, so no clock matters here.
+_STANDARD = ("use_sim_time", "start_type_description_service")
+_LONGEST_NETWORK_SIDE = 2016
+_GREATEST_DOWNSAMPLING = 10_000
+_FARTHEST_METRES = 1e6
+_SLIP_OF_THE_PEN = 0.85  # how alike two names are, by difflib
+
+Warn = Callable[[str], object]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One field per parameter. Making one checks its values."""
+
+    onnx_path: str = "models/DA3METRIC-LARGE.fp16-batch1.engine"
+    precision: str = "fp16"
+    image_transport: str = "raw"
+    sky_threshold: float = SkyFill.threshold
+    sky_depth_cap: float = SkyFill.cap
+    point_cloud_downsample_factor: int = 10
+    colorize_point_cloud: bool = True
+    enable_debug: bool = False
+    debug_colormap: str = "JET"
+    debug_colormap_min_depth: float = 2.0
+    debug_colormap_max_depth: float = 100.0
+    write_colormap: bool = True
+    debug_filepath: str = "/tmp/depth_anything_v3_debug/"
+
+    model: str = DEFAULT_MODEL
+    engine: str = "auto"
+    network_width: int = 0
+    network_height: int = 0
+
+    def __post_init__(self) -> None:
+        if self.image_transport not in _TRANSPORTS:
+            self._refuse("image_transport", " or ".join(_TRANSPORTS))
+        if not self.sky_threshold >= 0:
+            self._refuse("sky_threshold", "0 or more")
+        if not self.sky_depth_cap > 0:
+            self._refuse("sky_depth_cap", "metres, more than 0")
+        if not 1 <= self.point_cloud_downsample_factor <= _GREATEST_DOWNSAMPLING:
+            self._refuse("point_cloud_downsample_factor", f"1 (every point) to {_GREATEST_DOWNSAMPLING}")
+        for name in ("debug_colormap_min_depth", "debug_colormap_max_depth"):
+            if not abs(getattr(self, name)) <= _FARTHEST_METRES:
+                self._refuse(name, f"metres, up to {_FARTHEST_METRES:.0f}")
+        if self.debug_colormap_max_depth - self.debug_colormap_min_depth < 1 / _FARTHEST_METRES:
+            self._refuse(
+                "debug_colormap_max_depth",
+                f"more than debug_colormap_min_depth, which is {self.debug_colormap_min_depth}",
+            )
+        for name in ("onnx_path", "debug_filepath", "model"):
+            if "\0" in getattr(self, name):
+                self._refuse(name, "text without a NUL character")
+        if self.network_width or self.network_height:
+            for name in ("network_width", "network_height"):
+                if getattr(self, name) not in range(PATCH_SIZE, _LONGEST_NETWORK_SIDE + 1, PATCH_SIZE):
+                    self._refuse(
+                        name,
+                        f"both network_width and network_height as multiples of {PATCH_SIZE} up to "
+                        f"{_LONGEST_NETWORK_SIDE}, such as 504 and 280, or both as 0 to follow the camera",
+                    )
+
+    def _refuse(self, name: str, wanted: str) -> NoReturn:
+        raise rosbuf.ConfigurationError(
+            f"the parameter {name} cannot be {getattr(self, name)!r}; give {wanted}"
+        )
+
+    @property
+    def network_size(self) -> Size | None:
+        return Size(self.network_height, self.network_width) if self.network_width else None
+
+    @cached_property
+    def sky_fill(self) -> SkyFill:
+        return SkyFill(self.sky_threshold, self.sky_depth_cap)
+
+    @property
+    def opencv_colour_map(self) -> str:
+        return COLOUR_MAPS.get(self.debug_colormap.upper(), "JET")
+
+    def network_file(self, warn: Warn) -> str:
+        """The file to run, or "" to run `model`."""
+        if self.onnx_path == Settings.onnx_path:  # the C++ node's own, where it was left a default
+            return self.onnx_path if self.model == DEFAULT_MODEL and Path(self.onnx_path).exists() else ""
+        if self.onnx_path and self.model != DEFAULT_MODEL:
+            warn(f"running the model {self.model}, and not onnx_path {self.onnx_path}; give only one of them")
+            return ""
+        return self.onnx_path
+
+
+_DEFAULTS = dataclasses.asdict(Settings())
+_TYPES = {
+    bool: rosbuf.Parameter.Type.BOOL,
+    int: rosbuf.Parameter.Type.INTEGER,
+    float: rosbuf.Parameter.Type.DOUBLE,
+    str: rosbuf.Parameter.Type.STRING,
+}
+
+
+def declare_settings(node: rosbuf.Node) -> Settings:
+    """Raises ConfigurationError for a value of the wrong type or range, and for a mistyped name."""
+    values = {name: node.declare_parameter(name, default).value for name, default in _DEFAULTS.items()}
+    warn = node.get_logger().warning
+    for name, file in node.undeclared_parameters().items():
+        if name in _STANDARD:
+            continue
+        # The C++ node passes over names that it does not know, and a file may serve other nodes too.
+        if file and not difflib.get_close_matches(name.lower(), _DEFAULTS, cutoff=_SLIP_OF_THE_PEN):
+            warn(f"{file}: ignoring a line, since {_unknown(name)}")
+        else:
+            raise rosbuf.ConfigurationError(f"{file}: {_unknown(name)}" if file else _unknown(name))
+    _note_unknown_colour_map(values, warn)
+    return Settings(**values)
+
+
+def changed_settings(node: rosbuf.Node, settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Checks `changes` as at the start, without applying them."""
+    values = {}
+    for name, value in changes.items():
+        if not node.has_parameter(name):
+            raise rosbuf.ConfigurationError(_unknown(name))
+        if name not in _DEFAULTS:  # a subclass's
+            continue
+        values[name] = rosbuf.Parameter(name, _TYPES[type(_DEFAULTS[name])], value).value
+        if name in _READ_AT_START and values[name] != getattr(settings, name):
+            raise rosbuf.ConfigurationError(
+                f"the parameter {name} is read at start; restart the node with it"
+            )
+    _note_unknown_colour_map(values, node.get_logger().warning)
+    return dataclasses.replace(settings, **values)
+
+
+def _unknown(name: str) -> str:
+    return f"there is no parameter {name!r}; the nearest is {_nearest(name.lower(), _DEFAULTS)}"
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    return difflib.get_close_matches(name[:100], known, n=1, cutoff=0)[0]
+
+
+def _note_unknown_colour_map(values: Mapping[str, Any], warn: Warn) -> None:
+    if (name := values.get("debug_colormap", "JET")).upper() not in COLOUR_MAPS:
+        warn(
+            f"the parameter debug_colormap cannot be {name!r}, so it is JET; "
+            f"the nearest is {_nearest(name.upper(), COLOUR_MAPS)}"
+        )

@@ -1,0 +1,64 @@
+"""Saves debug pictures as JPEG files. This is the one place where the node brings a frame to the host."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import rosbuf
+from rosbuf.msg import Image
+
+MOST_WAITING = 4
+_CLOSING_PATIENCE_SEC = 5.0
+
+
+class PictureFiles:
+    """A thread waits for the GPU, downloads, encodes and writes, so that no frame waits for any of that."""
+
+    def __init__(self, warn: Callable[[str], object]) -> None:
+        self._cv2 = rosbuf.require("cv2", "opencv")
+        self._warn = warn
+        self._waiting: queue.SimpleQueue[tuple[Image, str] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write_all, name="depth-pictures", daemon=True)
+        self._thread.start()
+
+    def save(self, picture: Image, folder: str) -> None:
+        if self._waiting.qsize() < MOST_WAITING:
+            self._waiting.put((picture, folder))
+        else:
+            self._warn(
+                "leaving out debug files, since they are written more slowly than frames come; "
+                "give a faster debug_filepath, or turn write_colormap off"
+            )
+
+    def close(self) -> None:
+        """Lets the waiting pictures be written."""
+        self._waiting.put(None)
+        self._thread.join(_CLOSING_PATIENCE_SEC)
+
+    def _write_all(self) -> None:
+        while job := self._waiting.get():
+            try:
+                self._write(*job)
+            except (OSError, ValueError, MemoryError, rosbuf.RosbufError, self._cv2.error) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                self._warn(
+                    f"cannot write a debug file in {job[1]} ({cause}); "
+                    "give another debug_filepath, or turn write_colormap off"
+                )
+            del job  # its Buffer goes back to the pool now, and not with the next picture
+
+    def _write(self, picture: Image, folder: str) -> None:
+        with rosbuf.from_input_buffer(picture.data, None) as source:
+            _, jpeg = self._cv2.imencode(".jpg", source.image(picture))
+        stamp = picture.header.stamp
+        path = Path(os.path.expanduser(folder)) / f"depth_image_{stamp.sec}{stamp.nanosec:09d}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # By renaming, no reader meets half a file, and no link in a shared folder is followed.
+        partial = path.with_name(f".{os.urandom(8).hex()}.part")
+        try:
+            partial.write_bytes(jpeg)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

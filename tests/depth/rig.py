@@ -1,0 +1,145 @@
+"""A depth node between a camera and its subscribers, and a stub network that says what it is told."""
+
+import numpy as np
+import pytest
+
+from depth.node import CAMERA_INFO_TOPIC, CLOUD_TOPIC, DEBUG_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC
+from rosbuf.msg import CameraInfo, Header, Image, PointCloud2, Time
+from tests.support import collect, like, until
+
+# Half of it is the stub network's size, where this focal length is 300 and so raw depth is metres.
+PIXELS = np.random.default_rng(0).integers(0, 256, (140, 252, 3), np.uint8)
+NETWORK = 70, 126
+FOCAL = 600.0
+
+# "emulated" is the node's GPU code, on the simulated driver and with its kernels compiled for the CPU.
+on_every_processor = pytest.mark.parametrize(
+    "stub", ["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+class StubBuilder:
+    """Its engines give `raw` and `sky`, each a number or an array."""
+
+    engine_name = model_name = "stub"
+    trained = False
+    longest_side = NETWORK[1]
+    fixed_size = None
+
+    def __init__(self, arrays=None):
+        self.arrays = arrays  # CuPy, or None for the CPU
+        self.raw, self.sky = 2.0, 0.0
+        self.built = []
+
+    def __call__(self, **options):
+        self.options = options
+        return self
+
+    def build(self, size):
+        self.built.append(size)
+        return _StubEngine(self, size)
+
+
+class _StubEngine:
+    name = "stub"
+
+    def __init__(self, builder, size):
+        self._builder, self._size = builder, size
+        self.on_gpu = builder.arrays is not None
+        self.image = (builder.arrays or np).empty((3, *size), np.float32)
+        self._told = self._outputs = None
+
+    def infer(self):
+        told = self._builder.raw, self._builder.sky
+        if self._told is None or any(new is not old for new, old in zip(told, self._told, strict=True)):
+            self._told = told
+            self._outputs = tuple(like(self.image, np.full(self._size, each, np.float32)) for each in told)
+        return self._outputs
+
+
+def header_at(seconds, nanosec=7):
+    return Header(stamp=Time(sec=seconds, nanosec=nanosec), frame_id="optical")
+
+
+def image_of(pixels, header, **fields):
+    height, width = pixels.shape[:2]
+    packed = {"height": height, "width": width, "encoding": "bgr8", "step": pixels.nbytes // height}
+    return Image(header=header, **(packed | {"data": pixels.tobytes()} | fields))
+
+
+def info_of(size, header, focal=FOCAL):
+    """`focal` is one length, or fx and fy."""
+    (height, width), (fx, fy) = size, np.broadcast_to(focal, 2)
+    k = np.array([fx, 0, width / 2, 0, fy, height / 2, 0, 0, 1], float)
+    return CameraInfo(header=header, height=height, width=width, k=k)
+
+
+def pixels_of(image):
+    flat = image.data.to_numpy()
+    if image.encoding == "32FC1":
+        return flat.view("<f4").reshape(image.height, image.width)
+    return flat.reshape(image.height, image.width, 3)
+
+
+def points_of(cloud):
+    """float32 [rows, columns, 3]."""
+    return cloud.data.to_numpy().view("<f4").reshape(cloud.height, cloud.width, -1)[..., :3]
+
+
+class Rig:
+    """The node holds the other ends of its topics too, so that spinning it alone drives everything."""
+
+    def __init__(self, node, camera_qos=5):
+        self.node = node
+        self.skipped = []
+        report = node.on_skipped_frame
+        node.on_skipped_frame = lambda error: (self.skipped.append(str(error)), report(error))
+        self.images = node.create_publisher(Image, f"~/{IMAGE_TOPIC}", camera_qos)
+        self.infos = node.create_publisher(CameraInfo, f"~/{CAMERA_INFO_TOPIC}", camera_qos)
+        self.depths = collect(node, f"~/{DEPTH_TOPIC}")[1]
+        self.header = header_at(0)
+
+    def listen_to_clouds(self):
+        self.cloud_subscription, self.clouds = collect(
+            self.node, f"~/{CLOUD_TOPIC}", message_type=PointCloud2
+        )
+        return self
+
+    def listen_to_pictures(self):
+        self.picture_subscription, self.pictures = collect(self.node, f"~/{DEBUG_TOPIC}")
+        return self
+
+    def send(self, pixels=PIXELS, focal=FOCAL, info_size=None, **fields):
+        """The depth message for this frame, or None if the node skipped it."""
+        self.header = header_at(self.header.stamp.sec + 1)
+        self.infos.publish(info_of(info_size or pixels.shape[:2], self.header, focal))
+        self.images.publish(image_of(pixels, self.header, **fields))
+        return self.outcome()
+
+    def outcome(self):
+        self.skipped.clear()
+        until(lambda: self.depths or self.skipped, self.node)
+        if not self.depths:
+            return None
+        self.depths[-1].data.wait()
+        return self.depths.pop()
+
+    def metres(self, *arguments, **fields):
+        return pixels_of(self._send_good(*arguments, **fields))
+
+    def cloud(self, *arguments, **fields):
+        self._send_good(*arguments, **fields)
+        return self._own(self.clouds)
+
+    def picture(self, *arguments, **fields):
+        self._send_good(*arguments, **fields)
+        return self._own(self.pictures)
+
+    def _send_good(self, *arguments, **fields):
+        depth = self.send(*arguments, **fields)
+        assert depth is not None, self.skipped
+        return depth
+
+    def _own(self, messages):
+        until(lambda: messages and messages[-1].header == self.header, self.node)
+        return messages.pop()
