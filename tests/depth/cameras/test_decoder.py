@@ -1,6 +1,7 @@
 """Each claim is checked on the CPU code, on the kernels compiled for the CPU, and on a real GPU."""
 
 import functools
+import gc
 import platform
 import sys
 
@@ -18,6 +19,7 @@ from tests.depth.cameras import frames
 from tests.depth.cameras.decoding import assert_close, decode_on_cpu, decode_with
 from tests.depth.cameras.frames import EVERY_ENCODING, encoded, flat, noise
 from tests.depth.emulated_cupy import emulated_module
+from tests.support import on_host
 
 KERNELS = ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -181,19 +183,25 @@ def test_rgb8_and_bgr8_are_not_copied_and_the_rest_share_one_array():
 
 @pytest.mark.gpu
 def test_full_hd_on_the_gpu_is_decoded_without_waiting_for_the_stream(gpu):
-    stream = rosbuf.create_stream()
+    stream, cases, results = rosbuf.create_stream(), [], []
     for encoding in ("bgra8", "yuyv", "nv12", "bayer_rggb16"):
         decoder, image = Decoder(on_gpu=True), encoded(noise(1080, 1920), encoding, padding=1)
         expected, data = decode_on_cpu(image), image.data.to_numpy()
-        # Loading a kernel may wait, so a first frame goes ahead of the latch.
-        image.data = rosbuf.buffer_from(np.zeros_like(data), stream)
+        # Loading a kernel waits for every stream, so a blank frame goes ahead of the latch.
+        image.data = np.zeros_like(data)
         decode_with(decoder, stream, image)
         image.data = rosbuf.buffer_from(data, stream)
         image.data.wait()
-        with Latch(stream), rosbuf.from_input_buffer(image.data, stream) as source:
-            pixels, _ = decoder.decode(image, source)
-        with stream:
-            assert np.abs(pixels.get().astype(np.int16) - expected).max() <= OPENCV_ROUNDING, encoding
+        cases.append((decoder, image, expected))
+    gc.collect()
+    with Latch(stream, timeout_sec=10):
+        for decoder, image, _ in cases:
+            with rosbuf.from_input_buffer(image.data, stream) as source:
+                results.append(decoder.decode(image, source)[0])
+    with stream:
+        for pixels, (_, image, expected) in zip(results, cases, strict=True):
+            error = np.abs(on_host(pixels).astype(np.int16) - expected).max()
+            assert error <= OPENCV_ROUNDING, image.encoding
 
 
 @pytest.mark.parametrize(
