@@ -18,7 +18,7 @@ from rosbuf.testing import Latch
 from tests.depth.cameras import frames
 from tests.depth.cameras.decoding import assert_close, decode_on_cpu, decode_with
 from tests.depth.cameras.frames import EVERY_ENCODING, encoded, flat, noise
-from tests.depth.emulated_cupy import emulated_module
+from tests.depth.emulated_cupy import import_with_emulated_cupy
 from tests.support import on_host
 
 KERNELS = ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -32,7 +32,7 @@ def decode(request, monkeypatch):
     """Gives an image's RGB, through one decoder for the whole test."""
     stream = None
     if request.param == "emulated":
-        monkeypatch.setitem(sys.modules, "depth.cameras.gpu", emulated_module("depth.cameras.gpu"))
+        monkeypatch.setitem(sys.modules, "depth.cameras.gpu", import_with_emulated_cupy("depth.cameras.gpu"))
     elif request.param == "gpu":
         stream = rosbuf.create_stream()
     return functools.partial(decode_with, Decoder(on_gpu=request.param != "cpu"), stream)
