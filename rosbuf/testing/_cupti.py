@@ -56,7 +56,9 @@ def listen(listener: Listener) -> None:
         flush(forced=True)  # what came before is not this listener's
     else:
         # CUPTI asks for buffers inside CUDA calls. Python code there could swallow a Ctrl-C.
-        cupti.activity_register_callbacks(itertools.repeat((_BUFFER_BYTES, 0)).__next__, _deliver)
+        new_buffer = itertools.repeat((_BUFFER_BYTES, 0)).__next__
+        clock_offset = time.monotonic_ns() - int(cupti.get_timestamp())
+        cupti.activity_register_callbacks(new_buffer, lambda records: _deliver(records, clock_offset))
         cupti.activity_enable(cupti.ActivityKind.MEMCPY)
     _listeners.append(listener)
 
@@ -75,19 +77,22 @@ def flush(*, forced: bool) -> None:
     _cupti().activity_flush_all(int(forced))
 
 
-def _deliver(records: list[Any]) -> None:
+def _deliver(records: list[Any], clock_offset: int) -> None:
     cupti = _cupti()
     directions = {int(getattr(cupti.ActivityMemcpyKind, kind)): name for kind, name in _DIRECTIONS.items()}
-    now = time.monotonic_ns()
-    # CUPTI's clock is CLOCK_REALTIME. An unfinished copy has no time yet.
-    offset = now - time.time_ns()
+    now = time.monotonic_ns()  # for an unfinished copy, which has no time yet
     copies = [
-        Copy(direction, int(record.bytes), min(int(record.start) + offset, now) if record.start else now)
+        Copy(direction, int(record.bytes), int(record.start) + clock_offset if record.start else now)
         for record in records
         if record.kind == cupti.ActivityKind.MEMCPY and (direction := directions.get(int(record.copy_kind)))
     ]
     for listener in list(_listeners):
         listener(copies)
+
+
+def shut_down() -> None:
+    """End CUPTI's own thread, which a forked child would wait for in vain. `listen` starts it again."""
+    _cupti().finalize()
 
 
 def cuda_started() -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rosbuf.backends import registry
-from rosbuf.backends.cuda.real_driver import RealDriver
+from rosbuf.backends.cuda.real_driver import RealDriver, cuda_extra
 from rosbuf.errors import BackendError, MissingExtraError
 from rosbuf.testing import _cupti
 
@@ -31,6 +31,10 @@ class Transfer(NamedTuple):
 def check_cupti() -> None:
     """Raise unless CUPTI sees copies here. A child tries, because CUPTI can crash where it lacks access."""
     if importlib.util.find_spec("cupti") is None:
+        try:
+            cuda_extra()
+        except BackendError as error:  # installing would not help
+            raise BackendError(f"counting copies needs a GPU, and {error}") from None
         raise MissingExtraError("cupti", "cupti")
     script = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
     try:

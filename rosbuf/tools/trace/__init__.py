@@ -1,0 +1,1 @@
+"""`rosbuf trace`: the copies between host and GPU of an unchanged Python program."""

@@ -1,0 +1,69 @@
+"""Runs the traced program as if it had been typed by itself."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rosbuf.errors import ConfigurationError
+from rosbuf.testing.transfers import check_cupti
+from rosbuf.tools._children import describe_exit, start_users_command
+from rosbuf.tools.trace.folder import TracedProcess, TraceFolder
+
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_FROM_THE_TERMINAL = 0x80  # Linux's SI_KERNEL
+_POLL_SEC = 0.1
+
+
+def trace(command: Sequence[str], *, keep_stdout_clear: bool) -> tuple[list[TracedProcess], int]:
+    """The command's Python processes, and its exit status as a shell would give it."""
+    check_cupti()
+    with tempfile.TemporaryDirectory(prefix="rosbuf-trace-", ignore_cleanup_errors=True) as path:
+        folder = TraceFolder(Path(path))
+        status = _run(command, folder, sys.stderr if keep_stdout_clear else None)
+        folder.flush()  # of those that outlive it
+        processes = folder.read()
+    if not processes:
+        raise ConfigurationError(
+            f"the command {describe_exit(status)}, and no process of it could be traced; it must start "
+            "Python with this environment, and without -E, -I or -S"
+        )
+    return processes, status if status >= 0 else 128 - status
+
+
+def _owns_terminal() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _run(command: Sequence[str], folder: TraceFolder, stdout: Any) -> int:
+    # At a terminal the program shares our group, so that it can read the keyboard and gets Ctrl-C itself.
+    # Elsewhere it gets a group of its own, so that a signal to ours does not reach it twice.
+    shared = _owns_terminal()
+    environment = folder.environment(os.environ)
+    program = start_users_command(command, env=environment, stdout=stdout, start_new_session=not shared)
+
+    def pass_on(number: int, frame: object = None) -> None:
+        folder.flush()  # the signal may end it on the spot
+        with contextlib.suppress(ProcessLookupError):
+            (os.kill if shared else os.killpg)(program.pid, number)
+
+    heeded = {number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    # Waiting for a signal tells who sent it. The handlers are for one that another thread gets.
+    handlers = {number: signal.signal(number, pass_on) for number in heeded}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    try:
+        while program.poll() is None:
+            received = signal.sigtimedwait(heeded, _POLL_SEC)
+            if received is not None and not (shared and received.si_code == _FROM_THE_TERMINAL):
+                pass_on(received.si_signo)
+        return program.returncode
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

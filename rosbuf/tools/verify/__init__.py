@@ -1,0 +1,1 @@
+"""`rosbuf verify`: an unchanged node, judged between a generated source and sink."""

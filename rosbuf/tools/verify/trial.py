@@ -1,0 +1,231 @@
+"""The trial of one set-up: source, node and sink in a graph of their own, one frame at a time."""
+
+import contextlib
+import functools
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from rosbuf.testing.transfers import Transfer
+from rosbuf.tools._children import printable
+from rosbuf.tools.trace.folder import TraceFolder
+from rosbuf.tools.verify import observation, processes
+from rosbuf.tools.verify.contents import Contents
+from rosbuf.tools.verify.observation import BASELINE, ZERO_COPY, Hop, Observation, Processes
+from rosbuf.tools.verify.processes import POLL_SEC, End, NodeUnderTest
+from rosbuf.tools.verify.settings import Settings, VerifyError
+
+T = TypeVar("T")
+
+WARM_UP_FRAMES = 8
+MOST_FRAMES_COMPARED = 30
+_STAMP_STEP_NS = 200_000_001
+_FIRST_COUNTED = 64  # lower numbers are the tries of the first frame
+_FIRST_RETRY_SEC = 1.0
+_LONGEST_SETTLING_SEC = 10.0
+_SILENT_WAIT_SEC = 10.0
+_LEAST_PATIENCE_WITH_ENDS_SEC = 60.0
+
+
+class Shared(NamedTuple):
+    """What all set-ups of one run have in common."""
+
+    settings: Settings
+    first_stamp_ns: int
+    why_untraced: str  # empty if CUPTI works here
+    say: Callable[[str], object]
+
+
+def _isolated(folder: Path) -> dict[str, str]:
+    # The other domain is for a node that names an RMW in its code, and so reaches past the folder.
+    domain = "100" if os.environ.get("ROS_DOMAIN_ID", "").strip() == "101" else "101"
+    graph = {"ROSBUF_RUNTIME_DIR": str(folder / "graph"), "ROS_DOMAIN_ID": domain}
+    return {
+        **os.environ,
+        **graph,
+        "RMW_IMPLEMENTATION": "local",
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+    }
+
+
+def _read_contents(path: Path) -> Contents:
+    with np.load(path) as arrays:
+        return {name[1:]: arrays[name] for name in arrays}
+
+
+class Trial:
+    """Its processes run from its making until `cleanup` is closed."""
+
+    def __init__(self, name: str, shared: Shared, folder: Path, cleanup: contextlib.ExitStack) -> None:
+        self._name = name
+        self._shared = shared
+        self._settings = settings = shared.settings
+        self._folder = folder
+        self._keeps_stamps = False
+        (folder / "trace").mkdir(parents=True)
+        self._trace = None if shared.why_untraced else TraceFolder(folder / "trace")
+
+        environment = _isolated(folder)
+        of_ends = environment if name == ZERO_COPY else environment | {"ROSBUF_BACKEND": "cpu"}
+        patience = max(settings.timeout_sec, _LEAST_PATIENCE_WITH_ENDS_SEC)
+        self._source = End(
+            "source", [settings.input, settings.size, settings.encoding], of_ends, folder, patience
+        )
+        cleanup.callback(self._source.stop)
+        self._sink = End("sink", [settings.output], of_ends, folder, patience)
+        cleanup.callback(self._sink.stop)
+        command = settings.baseline if name == BASELINE and settings.baseline else settings.command
+        self._node = NodeUnderTest(
+            command, self._trace.environment(environment) if self._trace else environment, folder
+        )
+        cleanup.callback(self._node.stop)
+
+    def observe(self) -> Observation:
+        try:
+            self._await_first_output()
+            for index in range(WARM_UP_FRAMES):
+                self._exchange(index)
+                self._sink.call("hold", None)
+            self._source.call("end_warm_up")
+            self._sink.call("end_warm_up")
+            return self._measure()
+        except VerifyError as error:
+            raise VerifyError(
+                f"in the {self._name} set-up, {error}.\n{processes.last_output('node', self._node.log)}"
+            ) from None
+
+    def _await(self, attempt: Callable[[], T | None], what: str) -> T:
+        """`attempt` must take a moment. `what` completes "waiting for the node to"."""
+        started, said = time.monotonic(), False
+        while not (result := attempt()):
+            waited = time.monotonic() - started
+            if ending := self._node.how_it_ended():
+                raise VerifyError(f"the node {ending} when it was to {what}")
+            if waited > self._settings.timeout_sec:
+                limit = f"{self._settings.timeout_sec:g} s (--timeout)"
+                raise VerifyError(f"the node did not {what} within {limit}. {self._topics()}")
+            if waited > _SILENT_WAIT_SEC and not said:
+                said = True
+                self._shared.say(f"  waiting for the node to {what}. {self._topics()}.")
+        return result
+
+    def _topics(self) -> str:
+        endpoints = self._source.call("endpoints")
+        if not endpoints:
+            return (
+                "No rosbuf topic of it has appeared: it may be starting, use rclpy, or set its own domain_id"
+            )
+        heard, spoken = (
+            ", ".join(sorted({each["topic"] for each in endpoints if each["publishes"] == publishes}))
+            or "nothing"
+            for publishes in (False, True)
+        )
+        return printable(f"It subscribes to {heard} and publishes {spoken}")
+
+    def _stamp(self, number: int) -> int:
+        return self._shared.first_stamp_ns + number * _STAMP_STEP_NS
+
+    def _await_first_output(self) -> None:
+        """Repeat the first frame, ever more seldom: a node may miss it, or need two before it answers."""
+
+        def subscribed() -> bool:
+            self._sink.call("take", POLL_SEC)  # some subscribe only once they are listened to
+            return bool(self._source.call("connect"))
+
+        self._await(subscribed, f"subscribe to {self._settings.input}")
+        started = time.monotonic()
+        stamps: list[int] = []
+
+        def answered() -> Any:
+            waited = time.monotonic() - started
+            listening = self._sink.call("connect") or waited > _FIRST_RETRY_SEC
+            if listening and waited >= _FIRST_RETRY_SEC * (2 ** len(stamps) - 1):
+                stamps.append(self._stamp(len(stamps)))
+                self._source.call("connect")
+                self._source.call("send", 0, stamps[-1])
+            return self._sink.call("take", POLL_SEC)
+
+        size = "x".join(map(str, self._settings.size))
+        output = self._await(
+            answered, f"publish {self._settings.output} for a {size} {self._settings.encoding} frame"
+        )
+        # Outputs with stamps of the node's own are paired by order, so those of the repeats must come first.
+        settled = time.monotonic() + min(time.monotonic() - started + _FIRST_RETRY_SEC, _LONGEST_SETTLING_SEC)
+        while not (output and output["stamp_ns"] in stamps):
+            if time.monotonic() > settled:
+                return
+            output = self._sink.call("take", POLL_SEC)
+        self._keeps_stamps = True
+
+    def _exchange(self, index: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        stamp = self._stamp(_FIRST_COUNTED + index)
+
+        def answered() -> Any:
+            output = self._sink.call("take", POLL_SEC)
+            return output if output and (output["stamp_ns"] == stamp or not self._keeps_stamps) else None
+
+        sent = self._source.call("send", index + 1, stamp)
+        return sent, self._await(answered, f"answer frame {index + 2} as it did those before")
+
+    def _identify(self) -> Observation:
+        settings, source, sink = self._settings, self._source.call("about"), self._sink.call("about")
+        who = Processes(
+            source["identity"],
+            sink["identity"],
+            subscribers=self._source.call("processes", settings.input, False),
+            publishers=self._source.call("processes", settings.output, True),
+            other_feeders=self._source.call("processes", settings.input, True),
+        )
+        pids = {"source": [source["pid"]], "node": self._node.pids(), "sink": [sink["pid"]]}
+        return Observation(self._name, source["backend"], who, pids)
+
+    def _measure(self) -> Observation:
+        seen, frames = self._identify(), self._settings.frames
+        compared = set(np.linspace(0, frames - 1, min(frames, MOST_FRAMES_COMPARED)).round().astype(int))
+        before, _ = self._transfers_so_far(seen)
+        for frame in range(frames):
+            sent, output = self._exchange(WARM_UP_FRAMES + frame)
+            seen.latencies_ms.append((output["time_ns"] - sent["time_ns"]) / 1e6)
+            seen.input_bytes, seen.output_bytes = sent["bytes"], max(seen.output_bytes, output["bytes"])
+            path = self._folder / f"{frame}.npz"
+            self._sink.call("hold", str(path) if frame in compared else None)
+            if frame in compared:
+                seen.outputs[frame] = functools.partial(_read_contents, path)
+            for hops, end in ((seen.input_hops, self._source), (seen.output_hops, self._sink)):
+                hops.update(
+                    Hop(link["backend"], link["reason"]) for link in end.call("links") if link["backend"]
+                )
+            for resource, amount in self._usage(seen.pids["node"]).items():
+                seen.usage.setdefault(resource, []).append(amount)
+        seen.outputs_held, seen.outputs_changed = self._sink.call("check_held")
+        after, seen.why_untraced = self._transfers_so_far(seen)
+        seen.transfers = None if seen.why_untraced else after - before
+        return seen
+
+    def _usage(self, pids: list[int]) -> dict[str, int]:
+        usage = {
+            observation.MEMORY: processes.resident_bytes(pids),
+            observation.DESCRIPTORS: processes.descriptors(pids),
+            observation.INPUTS_HELD: self._source.call("frames_held"),
+        }
+        if self._trace and (answers := self._trace.flush()):
+            usage[observation.GPU_MEMORY] = sum(answer.gpu_bytes for answer in answers)
+        return usage
+
+    def _transfers_so_far(self, seen: Observation) -> tuple[Counter[Transfer], str]:
+        """Those of all the node's processes, and why that count cannot be trusted, if so."""
+        if self._trace is None:
+            return Counter(), self._shared.why_untraced
+        answering = {answer.identity for answer in self._trace.flush()}
+        traced = self._trace.read()
+        copies = itertools.chain.from_iterable(process.copies for process in traced)
+        problem = next((process.problem for process in traced if process.problem), "")
+        if not answering.issuperset([*seen.processes.subscribers, *seen.processes.publishers]):
+            problem = problem or "the node's Python must keep PYTHONPATH, and run without -E, -I or -S"
+        return Counter(Transfer(copy.direction, copy.size) for copy in copies), problem
