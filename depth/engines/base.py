@@ -1,5 +1,8 @@
 """What every engine offers."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 from depth.errors import DepthError
@@ -39,6 +42,18 @@ class Log(Protocol):
 def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise DepthError(f"no precision '{precision}': choose {' or '.join(PRECISIONS)}")
+
+
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """For a graph's capture, which an old engine would spoil by freeing its memory."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def import_cupy() -> Any:

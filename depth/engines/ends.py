@@ -35,7 +35,7 @@ class Ends:
                 f"[1, 1, 3, H, W] with sides up to {_LONGEST_FIXED_SIDE}; {_CURE}"
             )
         sky = _named("sky", outputs)
-        others = [name for name in outputs if name != sky]
+        others = [name for name in outputs if name != sky and not _is_confidence(name)]
         depth = others[0] if len(others) == 1 else _named("depth", others)
         if depth is None:
             raise DepthError(f"{owner} has the outputs {list(outputs)}; name one of them 'depth'")
@@ -82,5 +82,9 @@ def _named(word: str, names: Sequence[str]) -> str | None:
     """The output called `word`, or else the only one that mentions it and is not a confidence."""
     if word in names:
         return word
-    matches = [name for name in names if word in name.lower() and "conf" not in name.lower()]
+    matches = [name for name in names if word in name.lower() and not _is_confidence(name)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _is_confidence(name: str) -> bool:
+    return "conf" in name.lower()

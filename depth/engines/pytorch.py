@@ -3,7 +3,7 @@
 import cupy
 import torch
 
-from depth.engines.base import Array
+from depth.engines.base import Array, garbage_collection_paused
 from depth.engines.self_check import Outputs, check, fixed_frames
 from depth.engines.sources import Weights
 from depth.geometry import Size
@@ -37,7 +37,8 @@ class TorchEngine:
             with torch.cuda.stream(capture_stream):
                 forward(self._operations, architecture, image, size)
             # In the default mode, a CUDA call from one of rosbuf's threads would spoil the capture.
-            with torch.cuda.graph(self._graph, stream=capture_stream, capture_error_mode="thread_local"):
+            capture = torch.cuda.graph(self._graph, stream=capture_stream, capture_error_mode="thread_local")
+            with garbage_collection_paused(), capture:
                 depth, sky = forward(self._operations, architecture, image, size)
 
         self.image = cupy.from_dlpack(image[0])

@@ -17,9 +17,9 @@ class Reference:
             generator = np.random.RandomState(int(stored["seed"]))
         self.image = generator.standard_normal((3, *self.size)).astype(np.float32)
 
-    def check_float32(self, depth, sky):
-        assert self._rms_error(depth, self.depth) < 3e-5
-        assert self._rms_error(sky, self.sky) < 3e-5
+    def check_float32(self, depth, sky, tolerance=3e-5):
+        assert self._rms_error(depth, self.depth) < tolerance
+        assert self._rms_error(sky, self.sky) < tolerance
 
     def check_float16(self, depth, sky):
         assert np.mean(np.abs(self._sample(depth) / self.depth - 1)) < 4e-3

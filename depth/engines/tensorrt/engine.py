@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from depth.engines.base import Array, Log, import_cupy
+from depth.engines.base import Array, Log, garbage_collection_paused, import_cupy
 from depth.engines.ends import Ends, Shape, check_output
 from depth.engines.tensorrt.library import failure, logger_of, take_errors
 from depth.errors import DepthError
@@ -131,7 +131,7 @@ class TensorRtEngine:
         cuda = self._cupy.cuda
         # A blocking stream's capture would be spoilt by any thread's use of the default stream.
         stream = cuda.Stream(non_blocking=True)
-        with stream:
+        with stream, garbage_collection_paused():
             # The first run allocates and loads kernels, which a capture forbids.
             if not self._enqueue(stream):
                 raise self._cannot_run()
@@ -140,12 +140,12 @@ class TensorRtEngine:
             stream.begin_capture(cuda.runtime.streamCaptureModeThreadLocal)
             try:
                 complete = self._enqueue(stream)
-            except cuda.runtime.CUDARuntimeError:
+            except RuntimeError:  # the base of CuPy's CUDA errors
                 complete = False
             finally:
                 try:
                     graph = stream.end_capture()
-                except cuda.runtime.CUDARuntimeError:
+                except RuntimeError:
                     graph = None
         if complete and graph is not None:
             return graph

@@ -52,11 +52,11 @@ def logger_of(trt: Any) -> Any:
             self._warning = int(trt.ILogger.Severity.WARNING)
             self._warn = logging.getLogger("rosbuf.tensorrt").warning
 
-        def log(self, severity: Any, message: str) -> None:
+        def log(self, severity: Any, msg: str) -> None:
             if int(severity) < self._warning:
-                self.errors.append(message)
+                self.errors.append(msg)
             elif int(severity) == self._warning:
-                self._warn("%s", message)
+                self._warn("%s", msg)
 
     return Logger()
 
