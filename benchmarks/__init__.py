@@ -1,0 +1,5 @@
+"""rosbuf's benchmarks: `python -m benchmarks` in a checkout. docs/performance.md gives the method."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent

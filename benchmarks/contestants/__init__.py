@@ -1,0 +1,26 @@
+"""The transports that are compared. Each module is imported by workers only."""
+
+from benchmarks.lane import Contestant
+
+_OURS, _FLOOR, _TORCH, _ZENOH, _RCLPY, _ICEORYX = (
+    f"{__name__}.{name}" for name in ("ours", "floor", "pytorch", "plain_zenoh", "ros", "iceoryx")
+)
+
+# PyTorch has its own processes because importing it adds work to every rosbuf handle.
+CONTESTANTS = {
+    each.name: each
+    for each in (
+        Contestant("rosbuf-cuda", _OURS, on_gpu=True, options=("cuda",)),
+        Contestant("floor-cuda", _FLOOR, on_gpu=True),
+        Contestant("torch-cuda", _TORCH, on_gpu=True, crew="torch"),
+        Contestant("rosbuf-fallback-cuda", _OURS, on_gpu=True, options=("cpu",)),
+        Contestant("zenoh-cuda", _ZENOH, on_gpu=True),
+        Contestant("rosbuf-shm", _OURS, on_gpu=False, options=("shm",)),
+        Contestant("floor-shm", _FLOOR, on_gpu=False),
+        Contestant("torch-shm", _TORCH, on_gpu=False, crew="torch"),
+        Contestant("rosbuf-fallback-shm", _OURS, on_gpu=False, options=("cpu",)),
+        Contestant("zenoh-shm", _ZENOH, on_gpu=False),
+        Contestant("iceoryx2", _ICEORYX, on_gpu=False),
+        Contestant("rclpy", _RCLPY, on_gpu=False, crew="ros"),
+    )
+}

@@ -1,0 +1,67 @@
+"""Real rclpy on Fast DDS: one Image filled in place, reliable, over shared memory alone (fastdds.xml)."""
+
+import array
+import os
+from pathlib import Path
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from sensor_msgs.msg import Image  # type: ignore[import-not-found, unused-ignore]
+
+from benchmarks.lane import Lane, Step, until
+from benchmarks.memory import address_of
+
+os.environ.update(
+    RMW_IMPLEMENTATION="rmw_fastrtps_cpp",
+    FASTDDS_DEFAULT_PROFILES_FILE=str(Path(__file__).with_name("fastdds.xml")),
+    ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT",  # any other adds UDP to the profile's transports
+)
+_DOMAIN = 97
+
+
+def _node(lane: Lane) -> Any:
+    if not rclpy.ok():
+        os.environ["ROS_LOG_DIR"] = str(lane.folder)
+        rclpy.init(domain_id=_DOMAIN)
+    namespace = f"/lane_{bytes(lane.folder)[-24:].hex()}"
+    node = rclpy.create_node(
+        f"end_{os.getpid()}", namespace=namespace, enable_rosout=False, start_parameter_services=False
+    )
+    lane.cleanup.callback(node.destroy_node)
+    return node
+
+
+def publisher(lane: Lane) -> Step:
+    sender = _node(lane).create_publisher(Image, "frames", 1)
+    until(lambda: sender.get_subscription_count() == lane.case.subscribers)
+    size = lane.case.size
+    message = Image(height=1, width=size, step=size, encoding="mono8", data=array.array("B", bytes(size)))
+    address = address_of(message.data)
+
+    def send() -> None:
+        lane.write(address)
+        sender.publish(message)
+
+    return send
+
+
+def subscriber(lane: Lane) -> Step:
+    node, executor = _node(lane), SingleThreadedExecutor()
+    executor.add_node(node)
+    lane.cleanup.callback(executor.shutdown)
+    received = 0
+
+    def on_image(message: Any) -> None:
+        nonlocal received
+        lane.read(address_of(message.data), len(message.data))
+        received += 1
+
+    subscription = node.create_subscription(Image, "frames", on_image, 1)
+    until(subscription.get_publisher_count)
+
+    def receive() -> None:
+        while received < lane.frame:
+            executor.spin_once()
+
+    return receive

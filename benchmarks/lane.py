@@ -1,0 +1,183 @@
+"""One process's end of a measurement: the clock, the check of each frame, and one frame in flight."""
+
+import contextlib
+import os
+import pkgutil
+import socket
+import struct
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter  # one clock for all processes
+from typing import Any, Literal
+
+import rosbuf
+from benchmarks.cases import Case
+from benchmarks.memory import memory_on
+
+Role = Literal["publisher", "subscriber", "relay"]
+Step = Callable[[], object]
+
+LEAD_IN = 2  # untimed frames at the start of every round; the first is checked byte by byte
+_SPOTS = 256
+_READ_AT = struct.Struct("d")
+_POLL_SEC = 0.005
+
+
+class WrongFrameError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """`module` has a function for each role, which takes a Lane and `options` and returns a Step.
+
+    The publisher's step sends one frame, filled by `Lane.write`. The subscriber's step blocks until it has
+    passed one frame to `Lane.read`. Both functions run at the same time, and return once connected.
+    """
+
+    name: str
+    module: str
+    on_gpu: bool
+    options: tuple[Any, ...] = ()
+    crew: str = "plain"  # contestants of one crew share their processes
+
+
+@dataclass
+class Round:
+    times: dict[str, list[float]]  # in seconds, one for each frame
+    cpu_sec: float
+    wall_sec: float
+
+
+def until(condition: Callable[[], object]) -> None:
+    while not condition():
+        time.sleep(_POLL_SEC)
+
+
+class Lane:
+    def __init__(self, contestant: Contestant, role: Role, case: Case, folder: Path) -> None:
+        self.memory = memory_on(contestant.on_gpu)
+        self._set_up: Callable[..., Step] = pkgutil.resolve_name(f"{contestant.module}:{role}")
+        self._options = contestant.options
+        self._role = role
+        self.case = case
+        self.folder = folder
+        self.on_gpu = contestant.on_gpu
+        self.cleanup = contextlib.ExitStack()
+        self.peers: list[socket.socket] = []  # SEQPACKET; towards subscribers they are the contestant's
+        self.frame = 0
+        self._check_whole = False
+        self._started: float | None = None
+        self._stopped = 0.0
+        self._times: dict[str, list[float]] = defaultdict(list)
+        self._written: set[int] = set()
+        self._first_memory = _host_memory()
+
+    # For contestants.
+
+    def write(self, address: int) -> None:
+        """Fill the frame and start the clock."""
+        self._written.add(address)
+        self.memory.fill(address, self._value, self.case.size)
+        if self.case.write_left_out:
+            self.memory.synchronize()
+        if self._started is None:  # with several topics, the first write counts
+            self.start_clock()
+
+    def read(self, address: int, size: int) -> None:
+        """Bring the frame's last byte to the host, stop the clock, and check the frame."""
+        if size != self.case.size:
+            raise WrongFrameError(f"frame {self.frame} has {size} bytes, not {self.case.size}")
+        last = self.memory.byte(address + size - 1)
+        self.stop_clock()
+        if self._check_whole:
+            seen = self.memory.whole(address, size)
+        else:
+            seen = self.memory.spots(address, _SPOTS, size // _SPOTS)
+        if wrong := {last, int(seen.min()), int(seen.max())} - {self._value}:
+            raise WrongFrameError(f"frame {self.frame} holds {min(wrong)} where {self._value} was written")
+
+    def start_clock(self) -> None:
+        self._started = perf_counter()
+
+    def stop_clock(self) -> None:
+        self._stopped = perf_counter()
+
+    def note(self, stage: str, seconds: float) -> None:
+        self._times[stage].append(seconds)
+
+    def node(self, name: str) -> rosbuf.Node:
+        return self.cleanup.enter_context(rosbuf.Node(name, rmw="local"))
+
+    # For the race.
+
+    def open(self) -> None:
+        os.environ["ROSBUF_RUNTIME_DIR"] = str(self.folder)
+        if self._role != "relay":
+            self._connect()
+        self._step = self._set_up(self, *self._options)
+
+    def run(self, frames: int, pause_sec: float) -> Round:
+        for index in range(LEAD_IN):
+            self._check_whole = index == 0
+            self.one_frame()
+        self._times.clear()
+        cpu, wall = time.process_time(), perf_counter()
+        for _ in range(frames):
+            if pause_sec and self._role == "publisher":
+                time.sleep(pause_sec)
+            self.one_frame()
+        cpu, wall = time.process_time() - cpu, perf_counter() - wall
+        return Round(dict(self._times), cpu, wall)
+
+    def one_frame(self) -> None:
+        self.frame += 1
+        self._started, self._stopped = None, 0.0
+        self._step()
+        if self._role == "publisher":
+            sent = perf_counter()
+            read = max(_READ_AT.unpack(peer.recv(_READ_AT.size))[0] for peer in self.peers)
+            if self._started is None or read < self._started:
+                raise WrongFrameError(f"frame {self.frame} was not read after it was written")
+            self.note("latency", read - self._started)
+            self.note("publish", sent - self._started)
+        elif self._role == "subscriber":
+            self.peers[0].send(_READ_AT.pack(self._stopped))
+
+    def memory_gained(self) -> int:
+        on_gpu = len(self._written) * self.case.size if self.on_gpu else 0
+        return _host_memory() - self._first_memory + on_gpu
+
+    def close(self) -> None:
+        del self._step
+        self.memory.synchronize()
+        self.cleanup.close()
+
+    @property
+    def _value(self) -> int:
+        return 1 + self.frame % 251
+
+    def _connect(self) -> None:
+        path = str(self.folder / "lane")
+        own = self.cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        if self._role == "publisher":
+            own.bind(path)
+            own.listen(self.case.subscribers)
+            self.peers = [self.cleanup.enter_context(own.accept()[0]) for _ in range(self.case.subscribers)]
+            os.unlink(path)
+        else:
+            until(lambda: own.connect_ex(path) == 0)
+            self.peers = [own]
+
+
+def _host_memory() -> int:
+    """Private memory, and this process's share of what it has mapped with others. Libraries are left out."""
+    for name, fields in (("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")), ("status", ("VmRSS:",))):
+        with contextlib.suppress(OSError):
+            lines = Path("/proc/self", name).read_text().splitlines()
+            if sizes := [int(line.split()[1]) for line in lines if line.startswith(fields)]:
+                return sum(sizes) << 10
+    return 0

@@ -1,0 +1,88 @@
+"""The hardware and versions that a run's figures belong to. No host or user name is among them."""
+
+import contextlib
+import os
+import platform
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import ROOT
+from benchmarks.memory import can_lock, the_gpu
+
+_PACKAGES = re.compile(
+    r"rosbuf|numpy|rosbags|cuda-bindings|cupy.*|cupti-python|torch|tensorrt.*|onnxruntime.*|opencv-python.*"
+    r"|eclipse-zenoh|iceoryx2|ros-rclpy|ros-rmw-fastrtps-cpp"
+)
+
+
+def describe_host(root: Path = Path("/")) -> dict[str, str]:
+    def read(path: str) -> str:
+        with contextlib.suppress(OSError):
+            return (root / path).read_text(errors="replace").strip("\0\n ")
+        return ""
+
+    jetson_release = read("etc/nv_tegra_release").partition("\n")[0].lstrip("# ")
+    facts = {
+        "board": read("proc/device-tree/model"),
+        "Jetson Linux": jetson_release,
+        "power mode": _power_mode(read("var/lib/nvpmodel/status")) if jetson_release else "",
+        # An Arm kernel names no model in cpuinfo.
+        "CPU": _after("model name", read("proc/cpuinfo")) or _after("Model name", _output("lscpu")),
+        "architecture": platform.machine(),
+        "cores": str(len(os.sched_getaffinity(0))),
+        "CPU governor": read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "load at the start": f"{os.getloadavg()[0]:.1f}",
+        "memory": f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 2**30:.0f} GiB",
+        "locked memory": "ample" if can_lock(512 << 20) else "limited, so zenoh may lack its shared memory",
+        "kernel": platform.release(),
+        "Python": platform.python_version(),
+        "commit": _output("git", "describe", "--always", "--dirty"),
+    }
+    return {name: value for name, value in facts.items() if value} | _versions()
+
+
+def describe_gpu() -> dict[str, str]:
+    """Starts CUDA, so it runs in a worker."""
+    gpu = the_gpu()
+
+    def attribute(name: str) -> int:
+        which = getattr(gpu.cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(gpu.call("cuDeviceGetAttribute", which, gpu.device))
+
+    name = gpu.call("cuDeviceGetName", 128, gpu.device).partition(b"\0")[0].decode().strip()
+    capability = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+    memory = f"{int(gpu.call('cuDeviceTotalMem', gpu.device)) / 2**30:.0f} GiB"
+    version = int(gpu.call("cuDriverGetVersion"))
+    return {
+        "GPU": f"{name}, {capability}, {memory}, {'integrated' if attribute('INTEGRATED') else 'discrete'}",
+        "CUDA driver": f"{version // 1000}.{version % 1000 // 10}",
+    }
+
+
+def _power_mode(status: str) -> str:
+    return _after("NV Power Mode", _output("nvpmodel", "-q")) or status or "unknown"
+
+
+def _versions() -> dict[str, str]:
+    ros_packages = [str(each) for each in ROOT.glob(".venv-ros/lib/*/site-packages")]
+    found = [
+        *metadata.distributions(path=ros_packages),
+        *reversed(list(metadata.distributions())),  # the first on the path wins
+    ]
+    versions = {(each.name or "").lower().replace("_", "-"): each for each in found}
+    return {name: versions[name].version for name in sorted(versions) if _PACKAGES.fullmatch(name)}
+
+
+def _after(label: str, text: str) -> str:
+    match = re.search(rf"^{label}\s*:(.*)", text, re.MULTILINE)
+    return match[1].strip() if match else ""
+
+
+def _output(*command: str) -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        english = os.environ | {"LC_ALL": "C"}
+        done = subprocess.run(command, cwd=ROOT, env=english, capture_output=True, timeout=10, check=True)
+        return done.stdout.decode(errors="replace").strip()
+    return ""
