@@ -100,12 +100,13 @@ class DepthEstimator:
         return Frame(depth, estimate, pixels, order, intrinsics, device, stopwatch)
 
     def _engine_for(self, network: Size) -> Engine:
-        self._engines[network] = self._engines.pop(network, None) or self._build(network)
+        engine = self._engines.pop(network) if network in self._engines else self._build(network)
+        self._engines[network] = engine
         if len(self._engines) > _ENGINES_KEPT:
             if self._stream is not None:
                 self._stream.synchronize()  # the engine that goes may still be running
             del self._engines[next(iter(self._engines))]
-        return self._engines[network]
+        return engine
 
     def _build(self, network: Size) -> Engine:
         """Once one size has worked, another's failure costs only its own frames, and is not tried again."""

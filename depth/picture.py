@@ -81,7 +81,7 @@ class _Caption:
         self._title = title
         self._font = self._cv2.FONT_HERSHEY_SIMPLEX, 1.0, 2
         # Smaller than the C++ node's only where that would run off the picture.
-        while self._width(f"{title}000") > picture_width and self._font[1] > _SMALLEST_FONT_SCALE:
+        while self._width(f"{title}0000") > picture_width and self._font[1] > _SMALLEST_FONT_SCALE:
             scale = round(self._font[1] - 0.05, 2)
             self._font = self._font[0], scale, round(2 * scale)
         self._pieces = {text: self._render(text, processor) for text in (title, *"0123456789")}

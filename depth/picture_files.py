@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import rosbuf
+from depth.atomic_file import atomic_file
 from rosbuf.msg import Image
 
 MOST_WAITING = 4
@@ -55,10 +56,5 @@ class PictureFiles:
         stamp = picture.header.stamp
         path = Path(os.path.expanduser(folder)) / f"depth_image_{stamp.sec}{stamp.nanosec:09d}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        # By renaming, no reader meets half a file, and no link in a shared folder is followed.
-        partial = path.with_name(f".{os.urandom(8).hex()}.part")
-        try:
-            partial.write_bytes(jpeg)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic_file(path) as file:
+            file.write(jpeg)
