@@ -6,6 +6,7 @@ import threading
 import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import resources
 
 import numpy as np
 import pytest
@@ -34,6 +35,15 @@ def test_official_files_load_from_a_folder_or_by_file_name(tmp_path, tiny_tensor
         for name, tensor in tensors.items():
             assert tensor.dtype == np.float32
             assert np.array_equal(tensor, stored[prefix + name])
+
+
+def test_the_demo_model_is_bundled_small_and_alone_in_its_smaller_input(tmp_path, monkeypatch, tiny_model):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").mkdir()  # as `--out demo` leaves it
+    demo = load_model("demo")
+    assert (demo.name, demo.trained, demo.longest_side) == ("demo", True, 224)
+    assert len((resources.files("depth") / "demo" / "demo.safetensors").read_bytes()) <= 4_000_000
+    assert load_model(tiny_model).longest_side == 504
 
 
 def test_bfloat16_weights_load_exactly(tmp_path, tiny_tensors):

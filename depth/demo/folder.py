@@ -1,0 +1,80 @@
+"""Lets the demo run again into one folder, replacing what it wrote there and nothing else.
+
+A list in the folder holds each file's checksum. A file that is not listed, or has changed, is the user's.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from depth.errors import DepthError
+
+_LIST = ".rosbuf-demo.json"
+_LIST_VERSION = 1
+
+Checksums = dict[str, str]  # by path within the folder
+
+
+@contextmanager
+def replacing_earlier_demo(folder: Path) -> Iterator[Path]:
+    """Gives an empty folder whose files move into `folder` at the end, unless anything has failed."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = _read_list(folder)
+        with tempfile.TemporaryDirectory(prefix=".unfinished-demo-", dir=folder) as draft:
+            yield Path(draft)
+            _move_in(Path(draft), folder, earlier)
+    except OSError as error:
+        raise DepthError(
+            f"cannot write to {folder}: {error.strerror or error}; choose another --out"
+        ) from error
+
+
+def _move_in(draft: Path, folder: Path, earlier: Checksums) -> None:
+    new = {str(path.relative_to(draft)): _checksum(path) for path in draft.rglob("*") if path.is_file()}
+    # Only where the demo writes, whatever the list may say.
+    places = {Path(name).parent for name in new}
+    own = {
+        name
+        for name, checksum in earlier.items()
+        if Path(name).parent in places and (folder / name).is_file() and _checksum(folder / name) == checksum
+    }
+    for name in sorted(new.keys() - own):
+        if os.path.lexists(folder / name):
+            raise DepthError(
+                f"{folder / name} is in the way, and is not as an earlier demo left it; "
+                "move it or choose another --out"
+            )
+    for place in places:
+        (folder / place).mkdir(parents=True, exist_ok=True)
+    # In this order the list covers every file of ours, wherever an interruption comes.
+    for name in own:
+        (folder / name).unlink()
+    (draft / _LIST).write_text(json.dumps({"version": _LIST_VERSION, "sha256": new}, indent=1))
+    for name in (_LIST, *new):
+        (draft / name).replace(folder / name)
+
+
+def _read_list(folder: Path) -> Checksums:
+    path = folder / _LIST
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] == _LIST_VERSION:
+            return dict(stored["sha256"].items())
+    except FileNotFoundError:
+        return {}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise DepthError(f"{path} is damaged or from another release; delete that demo or choose another --out")
+
+
+def _checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,85 @@
+"""The demo's picture: camera, computed depth and truth side by side, on one scale of metres."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from depth.demo.rendering import View
+from depth.network.architecture import Floats
+from depth.processing.base import SKY_PERCENTILE
+
+Pixels = NDArray[np.uint8]
+
+_PANEL_WIDTH, _PANEL_HEIGHT = 448, 252
+_GAP, _MARGIN, _HEADING, _CAPTION, _LEGEND = 8, 20, 46, 34, 62
+_PAPER, _INK, _FAINT_INK = (30, 24, 20), (245, 240, 236), (190, 178, 168)
+_NEAR_M, _FAR_M = 2.0, 30.0
+_TICKS_M = (2, 3, 5, 7, 10, 15, 20, 30)
+_SKY_NOTE = (
+    "The node puts the sky at the farthest things seen,",
+    "and so does the truth here. Errors leave it out.",
+)
+
+
+class Row(NamedTuple):
+    view: View
+    metres: Floats
+    captions: tuple[str, str, str]
+
+
+def draw_comparison(rows: Sequence[Row]) -> bytes:
+    """As PNG."""
+    lefts = [_MARGIN + column * (_PANEL_WIDTH + _GAP) for column in range(3)]
+    height = _HEADING + len(rows) * (_PANEL_HEIGHT + _CAPTION) + _LEGEND
+    page = np.full((height, lefts[-1] + _PANEL_WIDTH + _MARGIN, 3), _PAPER, np.uint8)
+    for left, heading in zip(lefts, ("Camera", "Depth from that one picture", "True depth"), strict=True):
+        _write(page, heading, left, _HEADING - 14, 0.7, _INK)
+    top = _HEADING
+    for view, metres, captions in rows:
+        panels = (view.rgb[..., ::-1], _colour(metres), _colour(_with_sky_filled(view.metres)))
+        for left, panel, caption in zip(lefts, panels, captions, strict=True):
+            shrunk = cv2.resize(panel, (_PANEL_WIDTH, _PANEL_HEIGHT), interpolation=cv2.INTER_AREA)
+            page[top : top + _PANEL_HEIGHT, left : left + _PANEL_WIDTH] = shrunk
+            _write(page, caption, left, top + _PANEL_HEIGHT + 20, 0.5, _FAINT_INK)
+        top += _PANEL_HEIGHT + _CAPTION
+    _draw_legend(page, lefts[1], top + 4, 2 * _PANEL_WIDTH + _GAP)
+    for line, text in enumerate(_SKY_NOTE):
+        _write(page, text, _MARGIN, top + 17 + 23 * line, 0.5, _FAINT_INK)
+    return cv2.imencode(".png", page)[1].tobytes()
+
+
+def _with_sky_filled(truth: Floats) -> Floats:
+    solid = np.isfinite(truth)
+    return np.where(solid, truth, np.percentile(truth[solid], SKY_PERCENTILE))
+
+
+def _colour(metres: Floats) -> Pixels:
+    """Near is red, on a logarithmic scale that is the same for every panel."""
+    nearness = np.log(_FAR_M / np.nan_to_num(metres, nan=_FAR_M).clip(_NEAR_M, _FAR_M))
+    levels = np.rint(nearness * (255 / math.log(_FAR_M / _NEAR_M))).astype(np.uint8)
+    return np.asarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO), np.uint8)
+
+
+def _draw_legend(page: Pixels, left: int, top: int, width: int) -> None:
+    ramp = np.geomspace(_NEAR_M, _FAR_M, width).astype(np.float32)
+    page[top : top + 14, left : left + width] = _colour(ramp[None])
+    for metres in _TICKS_M:
+        along = math.log(metres / _NEAR_M) / math.log(_FAR_M / _NEAR_M)
+        x = left + round(along * (width - 1))
+        page[top + 14 : top + 19, x] = _FAINT_INK
+        anchor = along if metres in (_NEAR_M, _FAR_M) else 0.5
+        _write(page, f"{metres} m", x, top + 36, 0.5, _FAINT_INK, anchor)
+
+
+def _write(
+    page: Pixels, text: str, x: int, y: int, scale: float, ink: tuple[int, int, int], anchor: float = 0
+) -> None:
+    """`anchor` is the share of the text that lies left of x."""
+    (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
+    cv2.putText(
+        page, text, (x - round(anchor * width), y), cv2.FONT_HERSHEY_SIMPLEX, scale, ink, 1, cv2.LINE_AA
+    )

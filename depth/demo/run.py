@@ -1,0 +1,106 @@
+"""Renders a recording, sends it through the three-process pipeline, and compares the depth with the truth."""
+
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from depth.demo.accuracy import Accuracy
+from depth.demo.folder import replacing_earlier_demo
+from depth.demo.picture import Row, draw_comparison
+from depth.demo.recording import Shot, plan_shots, record
+from depth.demo.report import DemoReport, SceneReport, command_for_own_video
+from depth.errors import DepthError
+from depth.network.architecture import Floats
+from depth.pipeline.launcher import run_pipeline
+from depth.pipeline.report import Report
+from depth.pipeline.settings import RunSettings
+from depth.results.folder import INDEX_FILE
+from depth.weights import DEMO_MODEL
+
+_DEFAULT_FRAMES = 24
+_MOST_FRAMES = 1000  # each takes 2.6 MB of disk
+_PICTURE, _REPORT, _BAG = "demo.png", "report.json", "scenes"
+_SCENES_IN_PICTURE = 3
+
+
+def run_demo(frames: int | None, out: Path) -> DemoReport:
+    """Progress goes to standard error. In `out`, only the unchanged files of an earlier demo are replaced."""
+    frames = _DEFAULT_FRAMES if frames is None else frames
+    if not 1 <= frames <= _MOST_FRAMES:
+        raise DepthError(f"--frames is {frames}; give 1 to {_MOST_FRAMES}")
+    shots = plan_shots(frames)
+    with replacing_earlier_demo(out) as draft:
+        _film(shots, draft)
+        run = _compute_depth(draft)
+        accuracies = [
+            Accuracy.of_frame(_load(draft / "metres", frame), _load(draft / "truth", frame))
+            for frame in range(frames)
+        ]
+        rows = [_first_frame_of(shot, draft, accuracies) for shot in shots[:_SCENES_IN_PICTURE]]
+        (draft / _PICTURE).write_bytes(draw_comparison(rows))
+        report = DemoReport(
+            model=run.model,
+            engine=run.engine,
+            frames=run.frames,
+            accuracy=Accuracy.mean_of(accuracies),
+            scenes=[_scene_report(shot, accuracies) for shot in shots],
+            links=run.links,
+            latency_p50_ms=run.latency_p50_ms,
+            out=str(out),
+            picture=str(out / _PICTURE),
+            next_command=command_for_own_video(),
+        )
+        (draft / _REPORT).write_text(report.as_json() + "\n")
+    return report
+
+
+def _film(shots: list[Shot], folder: Path) -> None:
+    (folder / "truth").mkdir()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        views = record(shots, folder / _BAG)
+        for frame, view in progress.track(views, total=shots[-1].frames.stop, description="Scenes"):
+            np.save(_file_of(folder / "truth", frame), view.metres)
+
+
+def _compute_depth(folder: Path) -> Report:
+    run = run_pipeline(RunSettings(input=str(folder / _BAG), out=str(folder), model=DEMO_MODEL))
+    if run.skipped:
+        raise DepthError(
+            f"the demo's frame {run.skipped[0]['name']} gave no depth: {run.skipped[0]['reason']}"
+        )
+    (folder / INDEX_FILE).unlink()  # it names the bag by a path that is about to go
+    return run
+
+
+def _file_of(folder: Path, frame: int) -> Path:
+    return folder / f"{frame:06d}.npy"
+
+
+def _load(folder: Path, frame: int) -> Floats:
+    metres: Floats = np.load(_file_of(folder, frame))
+    return metres
+
+
+def _scene_report(shot: Shot, accuracies: list[Accuracy]) -> SceneReport:
+    return SceneReport(
+        scene=shot.scene,
+        frames=len(shot.frames),
+        hfov_deg=shot.field_of_view,
+        focal_px=shot.camera(shot.frames.start).focal,
+        accuracy=Accuracy.mean_of([accuracies[frame] for frame in shot.frames]),
+    )
+
+
+def _first_frame_of(shot: Shot, folder: Path, accuracies: list[Accuracy]) -> Row:
+    frame = shot.frames.start
+    view, camera = shot.view(frame), shot.camera(frame)
+    solid = view.metres[np.isfinite(view.metres)]
+    captions = (
+        f"{shot.field_of_view:.0f} degree lens, {camera.height:.2f} m above the ground",
+        f"mean error {accuracies[frame].mean_relative_error:.1%}",
+        f"{solid.min():.1f} m to {solid.max():.1f} m",
+    )
+    return Row(view, _load(folder / "metres", frame), captions)
