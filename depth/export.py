@@ -4,12 +4,10 @@ from pathlib import Path
 
 import rosbuf
 from depth.atomic_file import atomic_file
-from depth.engines.base import PRECISIONS, check_precision
+from depth.engines.base import check_precision
 from depth.engines.sources import Weights, check_size
 from depth.errors import DepthError
 from depth.geometry import Size
-
-__all__ = ["PRECISIONS", "export_onnx"]
 
 
 def export_onnx(model_name: str, size: Size, precision: str, path: Path) -> None:

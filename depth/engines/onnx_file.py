@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from depth.engines.ends import Ends, Shape
@@ -54,7 +54,8 @@ class OnnxFile:
         onnx_editing.fix_ends(model, self._ends.image, self._ends.input_shape(size), self._ends.outputs)
         if precision == "fp32":
             onnx_editing.to_float32(model)
-        elif not onnx_editing.has_half_precision(model):  # otherwise its exporter has chosen
+        elif not onnx_editing.is_sound_float16(model):  # otherwise its exporter has chosen what to halve
+            onnx_editing.to_float32(model)
             onnx_editing.to_mixed_precision(model)
         return self._serialize(model)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper, shape_inference
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -27,12 +27,17 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
                 yield attribute.t
 
 
-def has_half_precision(model: ModelProto) -> bool:
-    return any(tensor.data_type in _HALVES for tensor in stored_tensors(model)) or any(
-        attribute.name == "to" and attribute.i in _HALVES
-        for node in _nodes(model)
-        for attribute in node.attribute
-    )
+def is_sound_float16(model: ModelProto) -> bool:
+    """Whether it uses float16, with types that agree everywhere. Exports under autocast may not."""
+    types = {tensor.data_type for tensor in stored_tensors(model)}
+    types |= {each.i for node in _nodes(model) for each in node.attribute if each.name == "to"}
+    if types.intersection(_HALVES) != {TensorProto.FLOAT16}:
+        return False
+    try:
+        shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except shape_inference.InferenceError:
+        return False
+    return True
 
 
 def fix_ends(model: ModelProto, image: str, shape: Sequence[int], outputs: Sequence[str]) -> None:

@@ -20,6 +20,7 @@ from tests.depth.engines.toy import (
     SIZE,
     VARIANTS,
     assert_computes_the_toy,
+    assert_toy_outputs,
     picture,
     save_toy,
     toy_model,
@@ -215,3 +216,21 @@ def test_halving_spares_large_depths_scales_and_values_read_by_a_branch(toy_path
     logarithm, score = np.tensordot(MIX * 8, picture(), 1)
     assert far.max() > np.finfo(np.float16).max.item()
     np.testing.assert_allclose([np.log(far[0, 0]), sky[0, 0]], [logarithm, score], atol=3e-2)
+
+
+@pytest.mark.parametrize("weights", [TensorProto.FLOAT16, TensorProto.BFLOAT16])
+def test_types_that_only_a_weakly_typed_tensorrt_accepted_are_made_to_agree(toy_path, weights):
+    model = toy_model()
+    (mix,) = [each for each in model.graph.initializer if each.name == "mix"]
+    mix.CopyFrom(helper.make_tensor("mix", weights, mix.dims, MIX.ravel()))
+    onnx.save(model, toy_path)
+    halved = OnnxFile(Path(toy_path)).graph(SIZE, "fp16")
+    onnx.checker.check_model(halved, full_check=True)
+    sky, depth = _run(halved, picture())
+    assert_toy_outputs(picture(), depth[0, 0], sky[0, 0])
+
+
+def test_a_sound_half_precision_file_keeps_its_exporters_choices(toy_path):
+    save_toy(toy_path, half=True)
+    kept = onnx.load_model_from_string(OnnxFile(Path(toy_path)).graph(SIZE, "fp16"))
+    assert kept.graph.node == toy_model(half=True).graph.node
