@@ -39,12 +39,13 @@ class _TakesRosArguments(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         own: list[str] = []
-        for_node = ctx.meta[_ROS_ARGS] = []
+        for_node: list[str] = []
         inside = False
         for word in args:
             inside = inside or word == _ROS_ARGS
             (for_node if inside and word != "--help" else own).append(word)
             inside = inside and word != "--"
+        ctx.meta[_ROS_ARGS] = for_node
         return super().parse_args(ctx, own)
 
 

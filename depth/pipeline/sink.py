@@ -73,7 +73,7 @@ def _points(cloud: PointCloud2) -> NDArray[Any]:
         "offsets": [field.offset for field in cloud.fields],
         "itemsize": cloud.point_step,
     }
-    return np.frombuffer(cloud.data.to_bytes(), np.dtype(layout))  # type: ignore[call-overload,no-any-return]
+    return np.frombuffer(cloud.data.to_bytes(), np.dtype(layout))  # type: ignore[call-overload]
 
 
 def run_sink(context: WorkerContext) -> None:

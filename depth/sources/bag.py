@@ -23,6 +23,12 @@ class Bag(Source):
         super().__init__([])
         self._bag = BagFiles(path, scratch, self.notes)
         self.files = self._bag.files
+        try:
+            self._find_camera(choice)
+        except DepthError as error:  # what is missing may have been lost, and not left out
+            raise DepthError(". ".join([str(error), *self.notes[:1]])) from None
+
+    def _find_camera(self, choice: BagChoice) -> None:
         self._images = choose_image_topic(self._bag, choice.image_topic)
         self.rectified = is_rectified(self._images.name)
         self.frame_count = count = self._bag.counts[self._images]

@@ -5,12 +5,13 @@ Each file is read by itself, because a recording that was cut off has no metadat
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rosbags.rosbag2.storage_mcap import McapReader
+from rosbags.interfaces import Connection
+from rosbags.rosbag2.storage_mcap import McapReader, Schema
 from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
 from ruamel.yaml import YAML
 
@@ -22,6 +23,7 @@ from depth.sources.images import IMAGE_SUFFIXES
 _STORAGE_NAME = re.compile(r"(?P<bag>.*?)(?P<part>_[0-9]+)?(?P<format>\.mcap|\.db3)(\.zstd)?", re.I | re.S)
 _METADATA = "metadata.yaml"
 _LARGEST_METADATA = 2**22
+_LARGEST_MESSAGE = 2**30
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # CDR starts with a zero
 
 
@@ -35,7 +37,9 @@ class Record(NamedTuple):
     stored: bytes
 
     def cdr(self) -> bytes:
-        return zstd.decompress(self.stored) if self.stored.startswith(_ZSTD_MAGIC) else self.stored
+        if self.stored.startswith(_ZSTD_MAGIC):
+            return zstd.ZstdDecompressor().decompress(self.stored, _LARGEST_MESSAGE)
+        return self.stored
 
 
 def is_bag(path: Path) -> bool:
@@ -80,10 +84,7 @@ class BagFiles:
             try:
                 with closing(_open(readable)) as reader:
                     wanted = [each for each in reader.connections if (each.topic, each.msgtype) == topic]
-                    # Without an index, `messages` gives up when the recorder's clock has stepped back.
-                    unindexed = isinstance(reader, McapReader) and not reader.chunks
-                    read = reader.messages_scan if unindexed else reader.messages  # type: ignore[union-attr]
-                    for _, time_ns, stored in read(wanted):
+                    for _, time_ns, stored in reader.messages(wanted):
                         yield Record(time_ns, stored)
             except Exception as error:
                 self._notes.append(
@@ -118,16 +119,20 @@ class BagFiles:
                 file.open("rb").close()
                 plain.symlink_to(file.absolute())  # rosbags puts a path into a URI without quoting it
         log = write_ahead_log(plain.resolve())
-        if not repaired.exists() and not (log.exists() and log.stat().st_size):
-            with suppress(Exception):
+        cut_off = True
+        if not (log.exists() and log.stat().st_size):
+            try:
                 return self._count(plain)
+            except Exception as error:
+                cut_off = error.args != ("unknown",)  # rosbag2's word for a definition that it did not find
         if not repaired.exists():
             partial = stem.with_suffix(".partial")
             partial.unlink(missing_ok=True)  # from a repair that failed
             (repair_mcap if suffix == ".mcap" else repair_sqlite)(plain.resolve(), partial)
             partial.rename(repaired)
         self._count(repaired)
-        self._notes.append(f"{file} was cut off or never closed; reading what is left of it.")
+        if cut_off:
+            self._notes.append(f"{file} was cut off or never closed; reading what is left of it.")
         return repaired
 
     def _count(self, readable: Path) -> Path:
@@ -138,8 +143,28 @@ class BagFiles:
         return readable
 
 
+class _SchemaNames(dict[int, Schema]):
+    """Drops each definition, which we never need. rosbags fails on rosbag2's word for a missing one."""
+
+    def __setitem__(self, key: int, schema: Schema) -> None:
+        super().__setitem__(key, schema._replace(encoding="", data=""))
+
+
+class _McapReader(McapReader):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.schemas = _SchemaNames()
+
+    def messages(
+        self, connections: Collection[Connection], start: int | None = None, stop: int | None = None
+    ) -> Generator[tuple[Connection, int, bytes], None, None]:
+        # Without a full index, the base class finds nothing, or gives up where the clock has stepped back.
+        indexed = any(chunk.channel_count for chunk in self.chunks)
+        return (super().messages if indexed else self.messages_scan)(connections, start, stop)
+
+
 def _open(path: Path) -> McapReader | Sqlite3Reader:
-    reader = McapReader(path) if path.suffix == ".mcap" else Sqlite3Reader(path)
+    reader = _McapReader(path) if path.suffix == ".mcap" else Sqlite3Reader(path)
     reader.open()
     return reader
 

@@ -76,11 +76,12 @@ def write_ahead_log(database: Path) -> Path:
 
 def repair_sqlite(broken: Path, target: Path) -> None:
     """Writes the rows that can be reached, as a bag of the oldest and simplest schema."""
-    copy = target.with_suffix(".broken")  # SQLite writes to a database when it takes in its log
-    shutil.copyfile(broken, copy)
-    if write_ahead_log(broken).exists():
+    copy, address = target.with_suffix(".broken"), f"{broken.as_uri()}?immutable=1"
+    if write_ahead_log(broken).exists():  # SQLite writes to a database when it takes in its log
+        shutil.copyfile(broken, copy)
         shutil.copyfile(write_ahead_log(broken), write_ahead_log(copy))
-    with closing(sqlite3.connect(copy)) as source, closing(sqlite3.connect(target)) as repaired:
+        address = copy.absolute().as_uri()
+    with closing(sqlite3.connect(address, uri=True)) as source, closing(sqlite3.connect(target)) as repaired:
         source.execute("PRAGMA writable_schema = ON")  # lets it open a file shorter than its header says
         for table, columns in (
             ("topics", "name, type, serialization_format"),
@@ -94,4 +95,4 @@ def repair_sqlite(broken: Path, target: Path) -> None:
             raise sqlite3.DatabaseError("it has no table of topics")
         repaired.execute("CREATE INDEX by_time ON messages(timestamp)")
         repaired.commit()
-    copy.unlink()
+    copy.unlink(missing_ok=True)

@@ -9,10 +9,7 @@ import numpy as np
 from depth.errors import DepthError
 from depth.sources.base import Frame, Source, Unreadable, bgr_image, visible_files
 
-IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm"),
-    *(".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
-)
+IMAGE_SUFFIXES = (".bmp", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _LARGEST_FILE = 2**31 - 1  # OpenCV counts a file's bytes in an int
 _STRAYS_NAMED = 3
 

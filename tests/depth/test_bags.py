@@ -95,6 +95,16 @@ def test_missing_and_ruined_parts_are_named_and_the_rest_is_read(tmp_path, read)
     assert "bag_2.mcap" in source.notes[1]
 
 
+@pytest.mark.parametrize("storage", ["mcap", "db3"])
+def test_definitions_that_the_recorder_did_not_find_are_not_missed(tmp_path, read, storage):
+    file = write_bag(tmp_path / "bag", drive(range(3)), storage) / f"bag.{storage}"
+    assert b"ros2msg" in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(b"ros2msg", b"unknown"))
+    source = read(file)
+    assert seen(source) == expected(range(3))
+    assert len(source.notes) == 1
+
+
 def test_an_old_bag_needs_no_type_definitions(tmp_path, read):
     bag = write_bag(tmp_path / "bag", drive(range(3)), "db3")
     with closing(sqlite3.connect(bag / "bag.db3")) as database:
@@ -118,6 +128,13 @@ def test_a_bag_that_was_cut_off_gives_the_frames_before_the_cut(tmp_path, read, 
     assert "was cut off" in source.notes[0]
     assert list(bag.iterdir()) == [file]
     assert file.read_bytes() == left
+
+
+def test_a_bag_cut_off_before_its_first_frame_says_so(tmp_path, read):
+    file = write_bag(tmp_path / "bag", drive(range(2))) / "bag.mcap"
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(DepthError, match=r"no Image .* was cut off"):
+        read(file)
 
 
 def test_messages_still_in_sqlites_log_are_read(tmp_path, read):

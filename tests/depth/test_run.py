@@ -7,24 +7,24 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
+from rich.console import Console
 
 from depth.errors import DepthError
 from depth.export import export_onnx
 from depth.geometry import Size
 from depth.node import DepthNode
-from depth.pipeline.camera import pinhole_camera_info
-from depth.pipeline.launcher import WORKER_COMMAND, run_pipeline
+from depth.pipeline.launcher import WORKER_COMMAND, _pass_frames, _Tally, run_pipeline
 from depth.pipeline.settings import RunSettings
 from depth.pipeline.supervisor import Supervisor
-from depth.sources.base import bgr_image
-from rosbuf.msg import Header, Image
 from tests.depth import bags
 from tests.depth.clip import draw_frame, write_clip
 from tests.depth.command import COMMAND, assert_one_error_line, files_in, read_ply, rosbuf_depth
+from tests.depth.rig import Rig
 
 SIZE = Size(56, 98)
 FRAMES = 14  # more than any queue on the way holds
@@ -56,16 +56,8 @@ def clip(tmp_path):
 def depth_of(tiny_model):
     """What the node gives with no file and no other process involved."""
     with DepthNode(parameter_overrides={"model": tiny_model, **QUICK}) as node:
-        received = []
-        node.create_subscription(Image, node.depth_publisher.topic_name, received.append, 1)
-
-        def depth_of(pixels, focal):
-            node.on_frame(bgr_image(pixels), pinhole_camera_info(Header(), *pixels.shape[:2], focal))
-            while not received:
-                node.spin_once()
-            return received.pop().data.to_numpy().view(np.float32).reshape(pixels.shape[:2])
-
-        yield depth_of
+        rig = Rig(node)
+        yield lambda pixels, focal: rig.metres(pixels, focal=focal)
 
 
 def test_each_usable_frame_of_a_bag_gets_its_own_depth_in_every_format(tmp_path, tiny_model, depth_of):
@@ -151,6 +143,22 @@ def test_a_folder_of_mixed_images_is_run_from_a_directory_with_python_files(tmp_
     for name, picture in pictures.items():
         expected = depth_of(picture, picture.shape[1] * 3**0.5 / 2)
         np.testing.assert_allclose(np.load(tmp_path / out / f"metres/{name}.npy"), expected, rtol=1e-5)
+
+
+def test_a_frame_counts_once_and_one_without_any_depth_is_noted():
+    events = iter(
+        [
+            {"kind": "frame", "name": "a", "latency_ms": 1, "blank": False},
+            {"kind": "skipped", "name": "a", "reason": "its debug picture failed"},
+            {"kind": "frame", "name": "b", "latency_ms": 2, "blank": True},
+            {"kind": "end", "notes": []},
+        ]
+    )
+    orders, tally = [], _Tally(Console(quiet=True))
+    workers = SimpleNamespace(send=lambda *order: orders.append(order), receive=lambda: ("any", next(events)))
+    _pass_frames(workers, 2, tally)
+    assert (len(orders), tally.latencies_ms, tally.skipped) == (3, [1, 2], [])
+    assert "precision:=fp32" in tally.notes[0]
 
 
 @pytest.mark.slow

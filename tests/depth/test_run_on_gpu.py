@@ -28,7 +28,6 @@ PARAMETERS = ("sky_threshold:=1e9", "network_width:=224", "network_height:=126")
 @pytest.fixture
 def run(tmp_path):
     pytest.importorskip("torch")
-    pytest.importorskip("cupti")
     records = []
     for index in range(FRAMES):
         picture = draw_frame(index, SIZE)
@@ -44,23 +43,18 @@ def run(tmp_path):
         assert (report.frames, report.skipped) == (FRAMES, [])
         return report
 
-    def run(peers):
-        """The links' backends, and for each later frame the bytes that the node moved to or from the host."""
-        trace = tmp_path / "trace.json"
-        traced = [sys.executable, "-m", "tests.depth.traced_worker", str(trace)]
+    def run(commands):
+        """Compares the results, and returns the links' backends."""
         with ThreadPoolExecutor() as pool:
             on_cpu = pool.submit(
                 run_into, "cpu", dict.fromkeys(ROLES, ("env", "ROSBUF_BACKEND=shm", *WORKER_COMMAND))
             )
-            report = run_into("gpu", {"camera": peers, "depth": traced, "sink": peers})
+            report = run_into("gpu", commands)
         assert on_cpu.result().engine == "onnxruntime"
         assert report.engine in ("tensorrt", "torch")
-        copies = json.loads(trace.read_text())
-        print(f"host copies per frame in the depth process: {copies}")
-        assert len(copies) == FRAMES - 1
         for index in range(FRAMES):
             assert_same_results(tmp_path / "gpu", tmp_path / "cpu", f"{index:06d}")
-        return [link["backend"] for link in report.links], [sum(sizes) for sizes in copies]
+        return [link["backend"] for link in report.links]
 
     return run
 
@@ -81,13 +75,15 @@ def assert_same_results(found, expected, name):
     assert all(error < TOLERANCE for error in errors.values()), errors
 
 
-def test_frames_and_clouds_stay_on_the_gpu(run):
-    backends, moved = run(WORKER_COMMAND)
-    assert backends == ["cuda"] * 4
-    assert max(moved) < 1024
+def test_frames_and_clouds_stay_on_the_gpu(run, tmp_path):
+    pytest.importorskip("cupti")
+    trace = tmp_path / "trace.json"
+    assert run({"depth": [sys.executable, "-m", "tests.depth.traced_worker", str(trace)]}) == ["cuda"] * 4
+    copies = json.loads(trace.read_text())
+    assert len(copies) == FRAMES - 1
+    assert max(map(sum, copies)) < 1024, f"the sizes of each frame's host copies in the node: {copies}"
 
 
 def test_peers_without_a_gpu_get_the_same_results(run):
-    backends, moved = run(["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND])
-    assert backends == ["cpu"] * 4
-    assert min(moved) >= SIZE.height * SIZE.width  # the tracer does see frames when they cross
+    plain = ["env", "ROSBUF_BACKEND=cpu", *WORKER_COMMAND]
+    assert run({"camera": plain, "sink": plain}) == ["cpu"] * 4
