@@ -11,7 +11,7 @@ from benchmarks.depth_ends import Route, Setup
 from benchmarks.lane import LEAD_IN, Contestant, Lane, Role
 from benchmarks.race import Entry, race
 from benchmarks.results import FAILED, Figures, Result, percentiles
-from benchmarks.suite import START_SEC, Mode, Suite
+from benchmarks.suite import START_SEC, Suite
 from benchmarks.workers import UnavailableError, Worker, gather
 from rosbuf.testing import Transfer, record_transfers
 
@@ -33,8 +33,7 @@ publisher, subscriber, relay = depth_ends.publisher, depth_ends.subscriber, dept
 
 
 def run(suite: Suite) -> None:
-    only_targets = suite.options.mode is Mode.TARGETS
-    for engine in suite.options.engines or (["torch"] if only_targets else ENGINE_PACKAGES):
+    for engine in suite.options.engines or (["torch"] if suite.only_targets else ENGINE_PACKAGES):
         with suite.attempt(PART, engine, crews=_CREWS):
             on_gpu = check_present(suite, engine)
             # The large model would take the CPU seconds for each frame.

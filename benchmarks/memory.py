@@ -1,7 +1,4 @@
-"""Writing and reading a frame by its address: the same code for every contestant.
-
-The GPU is reached through the real driver and not through rosbuf, so a simulated one cannot be timed.
-"""
+"""Writing and reading a frame by its address: the same code for every contestant."""
 
 import ctypes
 import functools
@@ -13,6 +10,7 @@ from numpy.typing import NDArray
 
 import rosbuf
 from benchmarks.workers import UnavailableError
+from rosbuf.testing import SimulatedDriver
 
 Bytes = NDArray[np.uint8]
 _STAGING_BYTES = 1 << 16
@@ -62,17 +60,19 @@ class Gpu:
 
     def __init__(self) -> None:
         try:
-            rosbuf.allocate_buffer(1, "cuda")
+            self.stream = rosbuf.create_stream()
+            rosbuf.allocate_buffer(1, "cuda")  # raises with the reason
         except rosbuf.BackendError as error:
             raise UnavailableError(str(error)) from error
+        if self.stream is None or isinstance(self.stream.device.driver, SimulatedDriver):
+            raise UnavailableError("CUDA is simulated or turned off in this process")
         from cuda.bindings import driver
 
         self.cu = driver
         self.device = self.call("cuDeviceGet", 0)
         self.call("cuCtxSetCurrent", self.call("cuDevicePrimaryCtxRetain", self.device))
-        self.stream = rosbuf.create_stream()
-        assert self.stream is not None
-        self.stream_handle = self.stream.__cuda_stream__()[1]
+        with self.stream:  # the first such block imports CuPy
+            self.stream_handle = self.stream.__cuda_stream__()[1]
         self._staging_address = int(self.call("cuMemHostAlloc", _STAGING_BYTES, 0))
         self._staging = bytes_at(self._staging_address, _STAGING_BYTES)
 

@@ -29,22 +29,23 @@ Times = dict[str, list[float]]
 
 def run(suite: Suite) -> None:
     repeats = 10 if suite.quick else 500
-    for backend in ("cuda", "shm", "cpu"):
+    backends = ("shm",) if suite.no_gpu else ("cuda", "shm")
+    with suite.attempt(PART, PINNED_COPIES, "cuda", ["plain"]):
+        suite.need_gpu()
+        [worker] = suite.crew("plain").take(1)
+        times = worker.call(time_pinned_copies, repeats).result(START_SEC)
+        suite.record(Result(PART, PINNED_COPIES, "cuda", figures=percentiles(times)))
+    race(suite, [_Idle(suite, IDLE_NODE, backends[0], "close")], 0, most_frames=1)
+    if suite.only_targets:
+        return
+
+    for backend in (*backends, "cpu"):
         with suite.attempt(PART, "handles", backend, ["plain"]):
             [worker] = suite.crew("plain").take(1)
             for step, times in worker.call(time_handles, backend, repeats).result(START_SEC).items():
                 suite.record(Result(PART, step, backend, figures=percentiles(times)))
-
-    with suite.attempt(PART, PINNED_COPIES, "cuda", ["plain"]):
-        [worker] = suite.crew("plain").take(1)
-        times = worker.call(time_pinned_copies, repeats).result(START_SEC)
-        suite.record(Result(PART, PINNED_COPIES, "cuda", figures=percentiles(times)))
-
-    backends = ("shm",) if suite.no_gpu else ("cuda", "shm")
     race(suite, [_Publish(suite, "publish", each, "publish") for each in backends], 3, repeats)
     race(suite, [_FirstImport(suite, "first import", each, "import") for each in backends], 3, _NEW_BLOCKS)
-    for backend in backends:
-        race(suite, [_Idle(suite, IDLE_NODE, backend, "close")], 0, most_frames=1)
 
     with suite.attempt(PART, "import rosbuf"):
         times = [time_import() for _ in range(2 if suite.quick else 8)][1:]  # the first fills the file cache

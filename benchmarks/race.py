@@ -13,6 +13,7 @@ from benchmarks.workers import Remote, Worker, gather
 ROUNDS = 5
 MOST_FRAMES = 1000
 _QUICK_ROUNDS, _QUICK_FRAMES = 2, 10
+_TARGETS_SHARE = 0.5  # of a race's time, since fewer take part
 _WARM_UP_FRAMES = 3
 _FAILURES_ALLOWED = 2
 
@@ -87,7 +88,12 @@ class Entry:
 def race(suite: Suite, entries: Sequence[Entry], seconds: float, most_frames: int = MOST_FRAMES) -> None:
     """Share about `seconds` among the entries, and record each one's figures, skip or failure."""
     running = []
+    skipped = {
+        (each.part, each.name) for each in suite.run.results if each.status == SKIPPED and not each.case
+    }
     for entry in entries:
+        if (entry.part, entry.contestant.name) in skipped:
+            continue
         if suite.failures[entry.contestant.name] < _FAILURES_ALLOWED:
             running.append(entry)
         else:
@@ -107,7 +113,7 @@ def race(suite: Suite, entries: Sequence[Entry], seconds: float, most_frames: in
     if suite.quick:
         most_frames = min(most_frames, _QUICK_FRAMES)
     rounds = min(_QUICK_ROUNDS if suite.quick else ROUNDS, most_frames)
-    share_sec = seconds / rounds / max(len(running), 1)
+    share_sec = seconds * (_TARGETS_SHARE if suite.only_targets else 1) / rounds / max(len(running), 1)
     for _ in range(rounds):
         for_each(one_round)
     for_each(lambda entry: entry.record())

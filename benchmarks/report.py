@@ -19,8 +19,7 @@ _NOT_COMPARED = ("samples", "publish_p50_us", "cpu_percent")
 
 def progress_line(result: Result) -> str:
     figures = ", ".join(f"{_heading(name)} {_number(value)}" for name, value in result.figures.items())
-    last_line = result.detail.rpartition("\n")[2]
-    outcome = figures if result.status == OK else f"{result.status}: {last_line}"
+    outcome = figures if result.status == OK else f"{result.status}: {result.detail}"
     return f"{_title(result)}: {outcome}"
 
 

@@ -23,6 +23,8 @@ class _WithMemory(Entry):
 
 def run(suite: Suite) -> None:
     for name, *pair in SCALE_CHECKS.values():
+        if name not in (suite.options.contestants or CONTESTANTS):
+            continue
         if suite.quick and pair[1].subscribers > 1:
             suite.record(Result(PART, name, str(pair[1]), SKIPPED, detail="too slow to start in a quick run"))
             continue

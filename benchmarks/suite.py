@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import rosbuf
 from benchmarks import ROOT, report, results
 from benchmarks.results import FAILED, SKIPPED, Result, Run
 from benchmarks.workers import Crew, UnavailableError, WorkerError
@@ -50,6 +51,10 @@ class Suite:
     def quick(self) -> bool:
         return self.options.mode is Mode.QUICK
 
+    @property
+    def only_targets(self) -> bool:
+        return self.options.mode is Mode.TARGETS
+
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="", dir=self._folder))
 
@@ -72,8 +77,8 @@ class Suite:
     def record(self, result: Result) -> None:
         if result not in self.run.results:  # a skip is told once
             self.run.results.append(result)
-            print(report.progress_line(result), file=sys.stderr, flush=True)
             self.save()
+            print(report.progress_line(result), file=sys.stderr, flush=True)
 
     def save(self) -> None:
         results.save(self.run, self._path)
@@ -83,7 +88,7 @@ class Suite:
         """Record what goes wrong inside, and go on. A failure costs `crews` their workers."""
         try:
             yield
-        except UnavailableError as error:
+        except (UnavailableError, rosbuf.MissingExtraError) as error:
             self.record(Result(part, name, status=SKIPPED, detail=str(error)))
         except Exception as error:
             detail = str(error) if isinstance(error, WorkerError) else traceback.format_exc()

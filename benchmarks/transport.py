@@ -1,10 +1,16 @@
 """The transport part: every contestant by size, by pause and by number of subscribers."""
 
+import contextlib
+import importlib
+
 from benchmarks import cases, targets
 from benchmarks.cases import FULL_HD, HEADLINE, Case
 from benchmarks.contestants import CONTESTANTS
+from benchmarks.lane import Contestant
+from benchmarks.memory import memory_on
 from benchmarks.race import Entry, race
-from benchmarks.suite import Mode, Suite
+from benchmarks.suite import START_SEC, Mode, Suite
+from benchmarks.workers import UnavailableError, Worker, WorkerError, gather
 
 PART = "transport"
 _CASE_SEC = 6.0
@@ -31,7 +37,31 @@ def plan(mode: Mode, names: list[str]) -> list[list[tuple[str, Case]]]:
 
 def run(suite: Suite) -> None:
     names = list(dict.fromkeys(suite.options.contestants or CONTESTANTS))
+    races = [
+        [Entry(suite, PART, CONTESTANTS[name], case) for name, case in each]
+        for each in plan(suite.options.mode, names)
+    ]
+    _start_together(suite, [entry for entries in races for entry in entries])
+    for entries in races:
+        race(suite, entries, _LONGER_SEC.get(entries[0].case, _CASE_SEC))
 
-    for each in plan(suite.options.mode, names):
-        entries = [Entry(suite, PART, CONTESTANTS[name], case) for name, case in each]
-        race(suite, entries, _LONGER_SEC.get(each[0][1], _CASE_SEC))
+
+def _start_together(suite: Suite, entries: list[Entry]) -> None:
+    """Only to save time: whatever goes wrong here does so again in a race, which reports it."""
+    needs: dict[Worker, set[Contestant]] = {}
+    for entry in entries:
+        if not (entry.contestant.on_gpu and suite.no_gpu):
+            with contextlib.suppress(UnavailableError):
+                for worker, _ in entry.cast():
+                    needs.setdefault(worker, set()).add(entry.contestant)
+    try:
+        gather([worker.call(_load, each) for worker, each in needs.items()], START_SEC + 5 * len(needs))
+    except WorkerError:
+        suite.dismiss_crews()
+
+
+def _load(contestants: set[Contestant]) -> None:
+    for each in contestants:
+        with contextlib.suppress(Exception):
+            memory_on(each.on_gpu)
+            importlib.import_module(each.module)

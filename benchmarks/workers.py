@@ -28,6 +28,7 @@ _USERS_SETTINGS = ("ROS_", "RMW_", "ROSBUF_BACKEND", "ZENOH_", "FASTDDS_", "FAST
 _PR_SET_PDEATHSIG = 1
 _OUTPUT_KEPT = 6000
 _TRACEBACK_SEC = 0.5
+_GIVING_UP_SEC = 5.0
 
 
 class UnavailableError(Exception):
@@ -103,19 +104,24 @@ def gather(calls: Sequence[Call[R]], timeout_sec: float) -> list[R]:
     """After a WorkerError the workers may be stuck or still owe an answer, so kill them."""
     deadline = time.monotonic() + timeout_sec
     answers: dict[Worker, Any] = {}
+    unavailable = None
     while pending := [call.worker for call in calls if call.worker not in answers]:
         ready = wait([worker.connection for worker in pending], max(deadline - time.monotonic(), 0))
-        if not ready:
+        if not ready and not unavailable:
             stacks = "\n".join(worker.stacks() for worker in pending[:3])
             raise WorkerError(f"{stacks}\nno answer within {timeout_sec:.0f} s")
         for worker in pending:
-            if worker.connection in ready:
+            if not ready:  # it is waiting for the one that gave up
+                worker.kill()
+                answers[worker] = None
+            elif worker.connection in ready:
                 answers[worker] = answer = worker.answer()
                 if isinstance(answer, WorkerError):
                     raise answer
-    for answer in answers.values():
-        if isinstance(answer, UnavailableError):
-            raise answer
+                if isinstance(answer, UnavailableError):
+                    unavailable, deadline = answer, min(deadline, time.monotonic() + _GIVING_UP_SEC)
+    if unavailable:
+        raise unavailable
     return [answers[call.worker] for call in calls]
 
 
@@ -127,6 +133,7 @@ class Crew:
         self._workers: list[Worker] = []
 
     def take(self, count: int) -> list[Worker]:
+        self._workers = [worker for worker in self._workers if not worker.connection.closed]
         self._workers += [Worker(self._python) for _ in range(count - len(self._workers))]
         return self._workers[:count]
 

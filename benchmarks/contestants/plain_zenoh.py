@@ -4,6 +4,7 @@ The sessions meet on a Unix socket, with scouting off, so nothing reaches the ne
 """
 
 import json
+import mmap
 from typing import Any
 
 import rosbuf
@@ -49,7 +50,9 @@ def publisher(lane: Lane) -> Step:
         peer.send(str(index).encode())
     until(lambda: len(tokens) == lane.case.subscribers)
 
-    payload = bytearray(lane.case.size)
+    # Pinning takes whole pages, so no other data may share the first or the last.
+    payload = bytearray(lane.case.size + 2 * mmap.PAGESIZE)
+    del payload[: mmap.PAGESIZE], payload[lane.case.size :]
     frame = host = address_of(payload)
     if lane.on_gpu:
         gpu, frame = the_gpu(), _device_frame(lane)

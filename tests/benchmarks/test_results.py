@@ -1,0 +1,97 @@
+import json
+import re
+
+import pytest
+
+import rosbuf
+from benchmarks import machine, plot, report, results
+from benchmarks.cases import HEADLINE
+from benchmarks.results import Result
+from tests.benchmarks.runs import figures_of, made_up_run
+
+
+@pytest.fixture
+def saved(tmp_path):
+    results.save(made_up_run(), tmp_path / "run.json")
+    return tmp_path / "run.json"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_run_survives_its_file_however_an_editor_saves_it(saved, encoding):
+    saved.write_text(saved.read_text(), encoding=encoding, newline="\r\n")
+    assert results.load(saved) == made_up_run()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: "", "is not JSON"),
+        (lambda text: text[:500], "is not JSON"),
+        (lambda text: "[" * 100_000, "is not JSON"),
+        (lambda text: text + " " * results.MOST_BYTES, "is over 16 MiB"),
+        (lambda text: "[]", "holds no benchmark results"),
+        (lambda text: '{"version": 1}', "holds no benchmark results"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "has format version 2"),
+        (lambda text: json.dumps(json.loads(text) | {"results": [3]}), "'part' is missing"),
+        (lambda text: text.replace('"ok"', '"fine"'), "is none of ok, skipped, failed"),
+        (lambda text: text.replace(": 180,", ': "180",'), "'p50_us' is missing or of the wrong type"),
+        (lambda text: text.replace(": 180,", ": NaN,"), "is not finite"),
+        (lambda text: text.replace(": 180,", f": {10**400},"), "is damaged"),
+    ],
+)
+def test_any_other_file_is_refused_by_name_and_reason(saved, change, message):
+    saved.write_text(change(saved.read_text()))
+    with pytest.raises(rosbuf.ConfigurationError, match=f"run.json .*{re.escape(message)}"):
+        results.load(saved)
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(rosbuf.ConfigurationError, match="cannot be read"):
+        results.load(tmp_path / "absent.json")
+
+
+def test_a_comparison_shows_changes_other_machines_and_what_one_run_lacks():
+    old, new = made_up_run(), made_up_run()
+    figures_of(new, "rosbuf-cuda", HEADLINE)["p50_us"] = 270
+    new.machine["CPU"] = "another"
+    new.results = [each for each in new.results if each.name != "rclpy"]
+    text = report.comparison(old, new)
+    assert "| CPU | made up | another |" in text
+    assert "| transport, rosbuf-cuda, 1080p, 1 ms pause | p50 (us) | 180 | 270 | +50% |" in text
+    assert "| 80.00 us met | 170.00 us missed |" in text
+    assert "| transport, rclpy, 1080p, 1 ms pause | old |" in text
+
+
+def test_a_files_words_stay_text():
+    run = made_up_run()
+    run.machine["CPU"] = "a|b\n<img src=x>\x1b[2J"
+    run.results.append(Result("micro", "x", status="failed", detail="```\n# title"))
+    text = report.markdown(run)
+    assert r"| CPU | a\|b \<img src=x\> \[2J |" in text
+    assert "\n    ```\n    # title" in text
+
+
+@pytest.mark.slow
+def test_the_plot_is_drawn_only_if_there_is_something_to_draw(tmp_path):
+    pytest.importorskip("matplotlib")
+    run = made_up_run()
+    assert plot.draw(run, tmp_path / "full.png")
+    assert (tmp_path / "full.png").read_bytes().startswith(b"\x89PNG")
+    run.results = [each for each in run.results if each.part == "micro"]
+    assert not plot.draw(run, tmp_path / "empty.png")
+
+
+def test_a_jetson_is_described_with_its_power_mode(tmp_path, monkeypatch):
+    files = {
+        "etc/nv_tegra_release": "# R38 (release), REVISION: 2.0\n# KERNEL_VARIANT: oot\n",
+        "proc/device-tree/model": "NVIDIA Jetson AGX Thor Developer Kit\0",
+        "bin/nvpmodel": "#!/bin/sh\necho 'NV Power Mode: MAXN'; echo 0\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "bin/nvpmodel").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    facts = machine.describe_host(tmp_path)
+    assert facts["board"] == "NVIDIA Jetson AGX Thor Developer Kit"
+    assert (facts["Jetson Linux"], facts["power mode"]) == ("R38 (release), REVISION: 2.0", "MAXN")

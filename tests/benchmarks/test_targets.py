@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import pytest
+
+from benchmarks import targets, transport
+from benchmarks.cases import FAN_OUT, HEADLINE, SCALE_CHECKS, WRITTEN_LARGE
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.suite import Mode
+from tests.benchmarks.runs import LARGE, figures_of, made_up_run
+
+
+def measures(run, outcome):
+    return [each.measure for each in targets.judge(run) if each.outcome == outcome]
+
+
+def test_a_figure_at_its_limit_meets_the_target():
+    assert len(measures(made_up_run(), "met")) == len(targets.TARGETS)
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "figure", "value", "missed"),
+    [
+        ("floor-cuda", HEADLINE, "p50_us", 99, "p50, above the floor"),
+        ("floor-cuda", HEADLINE, "p99_us", 199, "p99, above the floor"),
+        ("torch-cuda", HEADLINE, "p50_us", 539, "torch.multiprocessing"),
+        ("rosbuf-cuda", WRITTEN_LARGE, "p50_us", 166, "25 MB against 64 KiB"),
+        ("rosbuf-cuda", WRITTEN_LARGE, "p50_us", 134, "25 MB against 64 KiB"),
+        ("zenoh-cuda", HEADLINE, "p50_us", 1799, "zenoh"),
+        ("rosbuf-cuda", FAN_OUT, "publish_p50_us", 181, "further subscriber"),
+        (targets.PINNED_COPIES, "cuda", "p50_us", 599, "CPU fallback"),
+        ("rclpy", HEADLINE, "p50_us", 9999, "rclpy"),
+        (targets.IDLE_NODE, "shm", "cpu_percent", 1, "idle"),
+        (targets.IN_TO_OUT, f"{LARGE}, after", "p50_us", 2901, "Buffer in"),
+        (targets.REFERENCE, f"{LARGE}, engine", "frames_outside_tolerance", 1, "tolerance"),
+        (targets.ENGINE_BUILD, f"{LARGE}, engine", "seconds", 28, "compile"),
+        (targets.CAMERA_TO_SINK, f"{LARGE}, before", "p50_us", 15999, "after than before"),
+        (targets.TRANSFERS, f"{LARGE}, after", "payload_copies_per_frame", 0.2, "host transfers"),
+        ("rosbuf-shm", SCALE_CHECKS["80 subscribers on shm"][2], "p50_us", 1001, "subscribers on shm: time"),
+        ("rosbuf-shm", SCALE_CHECKS["100 topics on shm"][2], "memory_mb", 501, "topics on shm: memory"),
+    ],
+    ids=str,
+)
+def test_a_figure_past_its_limit_misses_that_target_alone(name, case, figure, value, missed):
+    run = made_up_run()
+    figures_of(run, name, case)[figure] = value
+    [measure] = measures(run, "missed")
+    assert missed in measure
+
+
+def test_a_failed_peer_leaves_its_target_not_measured():
+    run = made_up_run()
+    run.results = [replace(each, status="failed") if each.name == "rclpy" else each for each in run.results]
+    assert measures(run, "not measured") == ["shm, times faster than rclpy"]
+
+
+def test_another_model_does_not_stand_in_for_the_large_one():
+    run = made_up_run()
+    run.results = [replace(each, case=each.case.replace("large", "small")) for each in run.results]
+    assert len(measures(run, "not measured")) == 5
+
+
+def test_a_quick_run_judges_nothing():
+    assert len(measures(made_up_run("quick"), "not measured")) == len(targets.TARGETS)
+
+
+@pytest.mark.parametrize("mode", [Mode.FULL, Mode.TARGETS])
+def test_the_plan_measures_what_the_targets_need_once(mode):
+    planned = [(name, str(case)) for each in transport.plan(mode, list(CONTESTANTS)) for name, case in each]
+    needed = {(each.name, each.case) for each in made_up_run().results if each.part == "transport"}
+    assert len(planned) == len(set(planned))
+    assert needed == set(planned) if mode is Mode.TARGETS else needed < set(planned)
