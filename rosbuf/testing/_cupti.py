@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import itertools
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Copy(NamedTuple):
 
 Listener = Callable[[list[Copy]], object]
 _listeners: list[Listener] = []
+_canary_missing = threading.Event()
 
 
 def _cupti() -> Any:
@@ -65,9 +67,10 @@ def listen(listener: Listener) -> None:
 
 def stop_listening(listener: Listener) -> None:
     try:
+        flush(forced=True)
         if len(_listeners) == 1:
             _cupti().activity_disable(_cupti().ActivityKind.MEMCPY)
-        flush(forced=True)
+            flush(forced=True)  # what other threads copied meanwhile is not the next listener's
     finally:
         _listeners.remove(listener)
 
@@ -86,6 +89,10 @@ def _deliver(records: list[Any], clock_offset: int) -> None:
         for record in records
         if record.kind == cupti.ActivityKind.MEMCPY and (direction := directions.get(int(record.copy_kind)))
     ]
+    canary = next((copy for copy in copies if copy[:2] == ("upload", _CANARY_BYTES)), None)
+    if canary and _canary_missing.is_set():
+        _canary_missing.clear()
+        copies.remove(canary)
     for listener in list(_listeners):
         listener(copies)
 
@@ -119,34 +126,41 @@ def _context() -> Iterator[None]:
         _cuda("cuCtxPopCurrent")
 
 
-def wait_for_gpu() -> None:
+def _wait_for_gpu() -> None:
     with _context():
         _cuda("cuCtxSynchronize")
 
 
+def _send_canary() -> None:
+    """Make a copy that CUPTI must report, and that no listener gets."""
+    source = ctypes.create_string_buffer(_CANARY_BYTES)
+    with _context():
+        target = _cuda("cuMemAlloc", _CANARY_BYTES)
+        _canary_missing.set()
+        _cuda("cuMemcpyHtoD", target, ctypes.addressof(source), _CANARY_BYTES)
+        _cuda("cuCtxSynchronize")
+        _cuda("cuMemFree", target)
+    flush(forced=True)
+    if _canary_missing.is_set():
+        _canary_missing.clear()
+        raise MissedCopyError("CUPTI missed a copy made to test it; stop any other profiler of this process")
+
+
 @contextlib.contextmanager
 def recording() -> Iterator[list[Copy]]:
-    """The block's copies, once it has ended. It ends with a copy of its own, which CUPTI must see."""
+    """The block's copies, once it has ended."""
     copies: list[Copy] = []
     listener = copies.extend
-    wait_for_gpu()
+    _wait_for_gpu()
     listen(listener)
     try:
         yield copies
-        with _context():
-            _cuda("cuCtxSynchronize")
-            source, target = ctypes.create_string_buffer(_CANARY_BYTES), _cuda("cuMemAlloc", _CANARY_BYTES)
-            _cuda("cuMemcpyHtoD", target, ctypes.addressof(source), _CANARY_BYTES)
-            _cuda("cuCtxSynchronize")
-            _cuda("cuMemFree", target)
+        _wait_for_gpu()
         flush(forced=True)
+        _send_canary()
     finally:
         stop_listening(listener)
     copies.sort(key=lambda copy: copy.time_ns)
-    canaries = [index for index, copy in enumerate(copies) if copy[:2] == ("upload", _CANARY_BYTES)]
-    if not canaries:
-        raise MissedCopyError("CUPTI missed a copy made to test it; stop any other profiler of this process")
-    del copies[canaries[-1]]
 
 
 if __name__ == "__main__":

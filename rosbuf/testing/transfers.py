@@ -51,7 +51,7 @@ def check_cupti() -> None:
     else:
         if not probe.returncode:
             return
-        problem = probe.stderr.strip().rpartition("\n")[2]
+        problem = probe.stderr.strip().rpartition("\n")[2].rstrip(".") or "a trial failed"
         if probe.returncode < 0:
             problem = f"a trial crashed ({signal.strsignal(-probe.returncode)})"
     raise BackendError(

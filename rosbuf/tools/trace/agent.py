@@ -172,6 +172,10 @@ def _gpu_bytes() -> int:
 
 
 def start(cupti: Any) -> None:
-    if folder := os.environ.get(FOLDER_VARIABLE):
-        with contextlib.suppress(FileNotFoundError):  # the trace has ended
-            _Agent(cupti, folder)
+    # CUDA's library finder may start a Python of its own, which must not load CUPTI in turn.
+    if folder := os.environ.pop(FOLDER_VARIABLE, None):
+        try:
+            with contextlib.suppress(FileNotFoundError):  # the trace has ended
+                _Agent(cupti, folder)
+        finally:
+            os.environ[FOLDER_VARIABLE] = folder

@@ -88,13 +88,14 @@ class Trial:
 
     def observe(self) -> Observation:
         try:
+            source, sink = self._source.call("about"), self._sink.call("about")
             self._await_first_output()
             for index in range(WARM_UP_FRAMES):
                 self._exchange(index)
                 self._sink.call("hold", None)
             self._source.call("end_warm_up")
             self._sink.call("end_warm_up")
-            return self._measure()
+            return self._measure(self._identify(source, sink))
         except VerifyError as error:
             raise VerifyError(
                 f"in the {self._name} set-up, {error}.\n{processes.last_output('node', self._node.log)}"
@@ -173,8 +174,8 @@ class Trial:
         sent = self._source.call("send", index + 1, stamp)
         return sent, self._await(answered, f"answer frame {index + 2} as it did those before")
 
-    def _identify(self) -> Observation:
-        settings, source, sink = self._settings, self._source.call("about"), self._sink.call("about")
+    def _identify(self, source: dict[str, Any], sink: dict[str, Any]) -> Observation:
+        settings = self._settings
         who = Processes(
             source["identity"],
             sink["identity"],
@@ -185,8 +186,8 @@ class Trial:
         pids = {"source": [source["pid"]], "node": self._node.pids(), "sink": [sink["pid"]]}
         return Observation(self._name, source["backend"], who, pids)
 
-    def _measure(self) -> Observation:
-        seen, frames = self._identify(), self._settings.frames
+    def _measure(self, seen: Observation) -> Observation:
+        frames = self._settings.frames
         compared = set(np.linspace(0, frames - 1, min(frames, MOST_FRAMES_COMPARED)).round().astype(int))
         before, _ = self._transfers_so_far(seen)
         for frame in range(frames):
