@@ -21,8 +21,7 @@ endif
 .PHONY: demo test test-all lint
 
 demo: .venv/run-$(CUDA)
-	$(BIN)/python -m depth.sample_clip out/clip.avi
-	$(BIN)/rosbuf-depth run out/clip.avi --out out/demo --model seeded-small --hfov 60
+	$(BIN)/rosbuf-depth demo --out out/demo
 
 test: .venv/test-$(CUDA)
 	$(BIN)/python -m pytest -m 'not slow and not ros'

@@ -43,6 +43,7 @@ def pytest_runtest_setup(item):
 def _own_graph(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("ROSBUF_RUNTIME_DIR", str(tmp_path_factory.mktemp("graph")))
     monkeypatch.setenv("ROS_DOMAIN_ID", "71")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in (
         "ROSBUF_BACKEND",
         "ROSBUF_POOL_LIMIT",

@@ -1,4 +1,4 @@
-"""The `rosbuf` command's arguments. Each subcommand imports what it needs when it runs."""
+"""The `rosbuf` command. Each subcommand imports its optional packages only when it runs."""
 
 import sys
 from typing import Annotated
@@ -7,7 +7,10 @@ import typer
 
 from rosbuf.errors import ConfigurationError, RosbufError
 from rosbuf.tools import topics
+from rosbuf.tools.audit import command as audit
 from rosbuf.tools.doctor import command as doctor
+from rosbuf.tools.trace import command as trace
+from rosbuf.tools.verify import command as verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -34,8 +37,13 @@ def bridge(
     run_bridge(from_ros or [], to_ros or [])
 
 
+_BEFORE_A_COMMAND = {"allow_interspersed_args": False}  # options after its first word are the command's
+
+app.command("audit")(audit.command)
 app.command("doctor")(doctor.command)
 app.command("topics")(topics.command)
+app.command("trace", context_settings=_BEFORE_A_COMMAND)(trace.command)
+app.command("verify", context_settings=_BEFORE_A_COMMAND)(verify.command)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from rosbuf import _settings
+from rosbuf.tools._children import printable
 from rosbuf.transport import negotiation
 from rosbuf.transport.directory import runtime_path
 from rosbuf.transport.endpoints import Endpoint, Link
@@ -24,7 +25,7 @@ def command(as_json: Annotated[bool, typer.Option("--json", help="Print the list
     """List the live topics of this machine's rosbuf nodes, with each link's backend, fallback and losses."""
     domain_id = _settings.domain_id(None)
     report = describe(domain_id, survey(domain_id, PATIENCE_SEC))
-    print(json.dumps(report, indent=2) if as_json else "\n".join(map(_printable, _lines(report))))
+    print(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report))))
 
 
 def describe(domain_id: int, answers: list[Answer]) -> Json:
@@ -95,8 +96,3 @@ def _lines(report: Json) -> Iterator[str]:
             alone = set(topic[role]) - {pair[end] for pair in pairs}
             yield from (f"  {node} has no {lack}" for node in sorted(alone))
     yield from (f"{each['node']} is left out: {each['problem']}" for each in report["silent_nodes"])
-
-
-def _printable(line: str) -> str:
-    """Names and reasons are other processes' words, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -37,7 +37,15 @@ def test_with_a_gpu_it_proves_cuda():
     done = doctor()
     print(done.stdout, done.stderr)
     assert done.returncode == 0
-    for check in ("GPU", "VMM export", "fence", "CuPy", "engine torch", "exchange on cuda"):
+    for check in (
+        "GPU",
+        "VMM export",
+        "fence",
+        "CuPy",
+        "CUPTI, for trace and verify",
+        "engine torch",
+        "exchange on cuda",
+    ):
         assert f"ok       {check}: " in done.stdout
 
 
@@ -88,7 +96,7 @@ def test_what_a_driver_lacks_is_told_apart(lack, check):
     [
         ("no_such_module", "", "no_such_module is not installed"),
         ("os", "assert False, 'too old'", "too old"),
-        ("os", "m.kill(m.getpid(), 9)", "it crashed (Killed)"),
+        ("os", "m.kill(m.getpid(), 9)", "it was ended by signal 9 (Killed)"),
     ],
 )
 def test_a_library_that_is_missing_fails_or_crashes_is_a_lack(module, code, detail):

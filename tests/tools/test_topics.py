@@ -78,7 +78,7 @@ def test_a_stopped_node_is_named_and_its_link_is_told_by_the_publisher(nodes, sp
 
 
 def test_a_peers_words_cannot_steer_the_terminal():
-    assert topics._printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
+    assert topics.printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
 
 
 def test_a_node_answers_one_survey_per_connection(nodes):

@@ -10,8 +10,9 @@ import numpy as np
 
 import rosbuf
 from rosbuf.msg import Image
+from rosbuf.tools._children import python_command
 from rosbuf.tools.doctor.findings import Finding
-from rosbuf.tools.doctor.libraries import PATIENCE_SEC, last_words, python_command
+from rosbuf.tools.doctor.libraries import PATIENCE_SEC, last_words
 
 SENDER = "from rosbuf.tools.doctor.exchange import send; send(*sys.argv[1:])"
 _HEIGHT, _WIDTH = 1080, 1920

@@ -1,15 +1,14 @@
 """Which engines, array libraries and middlewares work. Each is tried in a child, which may crash."""
 
 import platform
-import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from rosbuf.backends.cuda.real_driver import cuda_extra
+from rosbuf.tools._children import describe_exit, python_command
 from rosbuf.tools.doctor.findings import Finding, install
 
 PATIENCE_SEC = 120
@@ -24,6 +23,7 @@ class Probe(NamedTuple):
 
 _VERSION = "print(m.__version__)"
 _CUPY = "assert int((m.arange(3) * 2)[2]) == 4; print(m.__version__ + ', which compiled and ran a kernel')"
+_CUPTI = "from rosbuf.testing.transfers import check_cupti; check_cupti(); print('it saw a trial copy')"
 _TORCH = (
     "assert m.cuda.is_available(), m.__version__ + ' cannot use the GPU';"
     "assert m.ones(2, device='cuda').sum().item() == 2; print(m.__version__ + ', which ran a kernel')"
@@ -57,21 +57,16 @@ def probes(gpu_in_use: bool) -> list[Probe]:
         return found
     return [
         Probe("CuPy", "cupy", _CUPY, install(cuda_extra())),
+        Probe("CUPTI, for trace and verify", "cupti", _CUPTI, install("cupti")),
         Probe("engine tensorrt", "tensorrt", _TENSORRT, tensorrt_cure),
         Probe("engine torch", "torch", _TORCH, install("torch")),
         *found,
     ]
 
 
-def python_command(code: str) -> list[str]:
-    """A child that imports from where we do, and not from the current directory."""
-    return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; {code}"]
-
-
 def last_words(status: int, errors: str) -> str:
-    if status < 0:
-        return f"it crashed ({signal.strsignal(-status)})"
-    return errors.strip().rpartition("\n")[2].removeprefix("AssertionError: ") or f"it exited with {status}"
+    said = errors.strip().rpartition("\n")[2].removeprefix("AssertionError: ")
+    return said if said and status > 0 else f"it {describe_exit(status)}"
 
 
 def attempt(probe: Probe) -> Finding:
