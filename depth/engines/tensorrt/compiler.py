@@ -79,6 +79,6 @@ def _progress_monitor(trt: Any) -> Any:
         def __str__(self) -> str:
             with self._lock:
                 phases = [f"{name} {done}/{steps}" for name, (done, steps) in self._phases.items()]
-            return " > ".join(phases) or "preparing"
+            return " > ".join(phases) or "between phases"
 
     return Progress()
