@@ -1,0 +1,126 @@
+"""What an audit finds, and its two printed forms."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from enum import Enum
+
+_FORMAT_VERSION = 1
+
+
+class Kind(str, Enum):
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
+    CV_BRIDGE = "cv-bridge"
+    HOST_COPY = "host-copy"
+    MISSING_OPTION = "missing-option"
+    WRONG_STREAM = "wrong-stream"
+    RECEIVED_WRITE = "received-write"
+    HOST_ACCESS = "host-access"
+    HOST_SYNC = "host-sync"
+
+
+class Role(str, Enum):
+    BOUNDARY = "boundary"
+    FAULT = "fault"
+    WAIT = "wait"
+    CPU_CONSUMER = "cpu-consumer"
+
+
+_HEADINGS = {
+    Role.BOUNDARY: "Boundary copies",
+    Role.FAULT: "Faults",
+    Role.WAIT: "Host waits",
+    Role.CPU_CONSUMER: "Optional CPU consumers",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    line: int
+    column: int
+    kind: Kind
+    role: Role
+    message: str
+    remedy: str
+    code: str
+    received_at: tuple[int, ...]  # the lines of the subscriptions that the data comes from
+    accepted: bool = False
+    reason: str = ""
+
+    @property
+    def fails(self) -> bool:
+        return self.role in (Role.BOUNDARY, Role.FAULT) and not self.accepted
+
+
+@dataclass(frozen=True, order=True)
+class Note:
+    file: str
+    line: int  # 0 for the whole file
+    message: str
+
+
+@dataclass
+class Report:
+    files: int = 0
+    subscriptions: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    not_followed: list[Note] = field(default_factory=list)
+    not_audited: list[Note] = field(default_factory=list)
+    skipped: list[Note] = field(default_factory=list)
+
+    @property
+    def exit_status(self) -> int:
+        if any(finding.fails for finding in self.findings):
+            return 1
+        return 2 if self.not_audited else 0
+
+    def as_json(self) -> str:
+        return json.dumps(
+            {"version": _FORMAT_VERSION, "passed": not self.exit_status, **asdict(self)}, indent=2
+        )
+
+    def as_text(self) -> str:
+        sections: dict[str, list[list[str]]] = {heading: [] for heading in _HEADINGS.values()}
+        sections["Accepted"] = []
+        for finding in self.findings:
+            sections["Accepted" if finding.accepted else _HEADINGS[finding.role]].append(_described(finding))
+        notes = {"Not followed": self.not_followed, "Not audited": self.not_audited, "Skipped": self.skipped}
+        for heading, listed in notes.items():
+            sections[heading] = [[f"{_where(note.file, note.line)}: {note.message}"] for note in listed]
+
+        lines = []
+        for heading, entries in sections.items():
+            if entries:
+                lines += [
+                    f"{heading} ({len(entries)})",
+                    *(f"  {line}" for entry in entries for line in entry),
+                    "",
+                ]
+        verdict = ("passed", "failed", "incomplete")[self.exit_status]
+        copies, faults = (len(sections[_HEADINGS[role]]) for role in (Role.BOUNDARY, Role.FAULT))
+        lines.append(
+            f"{verdict}: {_count(copies, 'boundary copy', 'boundary copies')} and {_count(faults, 'fault')} in "
+            f"{_count(self.files, 'file')}, with {_count(self.subscriptions, 'subscription')} to uint8[] data"
+        )
+        return "\n".join(map(_printable, lines))
+
+
+def _described(finding: Finding) -> list[str]:
+    first = f"{_where(finding.file, finding.line)}: {finding.kind.value}: {finding.message}"
+    if finding.accepted:
+        return [f"{first} ({finding.reason or 'no reason given'})"]
+    return [first, f"    | {finding.code}", f"    remedy: {finding.remedy}"]
+
+
+def _where(file: str, line: int) -> str:
+    return f"{file}:{line}" if line else file
+
+
+def _count(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def _printable(line: str) -> str:
+    """File names and quoted code may hold control characters, which a terminal would obey."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
