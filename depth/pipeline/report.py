@@ -45,7 +45,7 @@ class Report:
             fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
             cloud = ", for the cloud" if link["topic"] == CLOUD_TOPIC else ""
             rows.append((f"{link['from']} -> {link['to']}", f"{link['backend']}{cloud}{fallback}"))
-        rows.append(("first frame", f"{self.first_frame_ms:.0f} ms, building the engine included"))
+        rows.append(("first frame", f"{self.first_frame_ms:.0f} ms, with any building of the engine"))
         if self.frames > 1:
             latency = f"median {self.latency_p50_ms:.1f} ms, worst {self.latency_max_ms:.1f} ms"
             rows.append(("latency", f"{latency}, from camera to sink"))
