@@ -49,9 +49,9 @@ def benchmark(
     _check_names("part", part, PARTS)
     _check_names("contestant", contestant, CONTESTANTS)
     if engine:
-        from depth.engines import ENGINE_NAMES
+        from benchmarks.depth_part import ENGINES
 
-        _check_names("engine", engine, [name for name in ENGINE_NAMES if name != "auto"])
+        _check_names("engine", engine, ENGINES)
     parts = [name for name in PARTS if not part or name in part]
     _measure(parts, Options(mode, contestant or (), engine or ()), out)
 
@@ -125,7 +125,7 @@ def _run_parts(suite: Suite, parts: Sequence[str]) -> None:
     if "GPU" not in suite.run.machine:
         suite.no_gpu = "no usable GPU"
     for part in parts:
-        with suite.attempt(part, "the rest"):
+        with suite.attempt(part, "the part as a whole"):
             importlib.import_module(f"benchmarks.{_MODULES[part]}").run(suite)
         suite.dismiss_crews(*(["plain"] if part == "micro" else []))
     suite.run.finished = True

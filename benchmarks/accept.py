@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import rosbuf
 from benchmarks import ROOT
 from benchmarks.depth_ends import CAMERA
-from benchmarks.depth_part import ENGINE_PACKAGES, check_present
+from benchmarks.depth_part import ENGINES, check_present
 from benchmarks.results import FAILED, SKIPPED, Result
 from benchmarks.suite import Suite
 from depth.engines import check_engine
@@ -25,7 +25,7 @@ _DETAIL_KEPT = 8000
 
 
 def run(suite: Suite) -> None:
-    for engine in ENGINE_PACKAGES if suite.options.model else ():
+    for engine in ENGINES if suite.options.model else ():
         with suite.attempt(PART, engine, suite.options.model, ["plain"]):
             check_present(suite, engine)
             [worker] = suite.crew("plain").take(1)

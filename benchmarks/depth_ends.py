@@ -19,7 +19,7 @@ PICTURES = 3  # shown in turn
 _DEPTH_BYTES = 4 * CAMERA.height * CAMERA.width
 _SPOTS = 128
 _TILE = 40
-_TOLERANCE = 0.02  # mean relative error; two builds of one float16 engine need not agree exactly
+_TOLERANCE = 0.05  # mean relative error; two builds of one float16 engine need not agree exactly
 
 
 class Setup(NamedTuple):

@@ -58,12 +58,9 @@ class UnmigratedNode(rosbuf.Node):
     """DepthNode's arithmetic and engine as before a migration: CPU messages, OpenCV, pageable copies."""
 
     def __init__(self, setup: Setup) -> None:
-        try:
-            self._builder = EngineBuilder(
-                engine=setup.engine, model=setup.model, gpu_in_use=setup.on_gpu, log=logging.getLogger()
-            )
-        except DepthError as error:  # so far it has only looked for the engine's library
-            raise UnavailableError(str(error)) from error
+        self._builder = EngineBuilder(
+            engine=setup.engine, model=setup.model, gpu_in_use=setup.on_gpu, log=logging.getLogger()
+        )
         super().__init__(NODE_NAME, rmw="local")
         self.note: Note = lambda stage, seconds: None
         self.frames = 0
@@ -153,7 +150,10 @@ def _node(setup: Setup, migrated: bool, folder: Path) -> Any:
 
 
 def load(setup: Setup, migrated: bool, folder: Path) -> None:
-    _node(setup, migrated, folder)
+    try:
+        _node(setup, migrated, folder)
+    except DepthError as error:  # so far it has only looked for the engine's library
+        raise UnavailableError(str(error)) from error
 
 
 def relay(lane: Lane, route: Route) -> Step:

@@ -13,15 +13,14 @@ from benchmarks.race import Entry, race
 from benchmarks.results import FAILED, Figures, Result, percentiles
 from benchmarks.suite import START_SEC, Suite
 from benchmarks.workers import UnavailableError, Worker, gather
+from depth.engines import ENGINE_NAMES
+from depth.engines.tensorrt.library import import_tensorrt
+from depth.errors import DepthError
 from rosbuf.testing import Transfer, record_transfers
 
 PART = "depth"
 BUILD_SEC = 1800.0  # TensorRT's first build on a small board
-ENGINE_PACKAGES = {
-    "tensorrt": ("tensorrt", "tensorrt_rtx"),
-    "torch": ("torch",),
-    "onnxruntime": ("onnxruntime",),
-}
+ENGINES = [name for name in ENGINE_NAMES if name != "auto"]
 _CPU_ENGINE = "onnxruntime"
 _CREWS = ("before", "after", "ends")
 _RACE_SEC, _NODE_ALONE_SEC = 8.0, 3.0
@@ -33,7 +32,7 @@ publisher, subscriber, relay = depth_ends.publisher, depth_ends.subscriber, dept
 
 
 def run(suite: Suite) -> None:
-    for engine in suite.options.engines or (["torch"] if suite.only_targets else ENGINE_PACKAGES):
+    for engine in suite.options.engines or (["torch"] if suite.only_targets else ENGINES):
         with suite.attempt(PART, engine, crews=_CREWS):
             on_gpu = check_present(suite, engine)
             # The large model would take the CPU seconds for each frame.
@@ -46,8 +45,13 @@ def check_present(suite: Suite, engine: str) -> bool:
     """Returns whether the engine runs on the GPU."""
     if engine != _CPU_ENGINE:
         suite.need_gpu()
-    if not any(map(importlib.util.find_spec, ENGINE_PACKAGES[engine])):
-        raise UnavailableError(f"{engine} is not installed")
+    if importlib.util.find_spec(engine) is None:
+        if engine != "tensorrt":
+            raise rosbuf.MissingExtraError(engine, "depth" if engine == _CPU_ENGINE else engine)
+        try:
+            import_tensorrt()
+        except DepthError as error:  # it says how to install TensorRT on this machine
+            raise UnavailableError(str(error)) from error
     rosbuf.require("cv2", "opencv")
     return engine != _CPU_ENGINE
 

@@ -88,11 +88,9 @@ class Entry:
 def race(suite: Suite, entries: Sequence[Entry], seconds: float, most_frames: int = MOST_FRAMES) -> None:
     """Share about `seconds` among the entries, and record each one's figures, skip or failure."""
     running = []
-    skipped = {
-        (each.part, each.name) for each in suite.run.results if each.status == SKIPPED and not each.case
-    }
+    skipped = {each.key for each in suite.run.results if each.status == SKIPPED}
     for entry in entries:
-        if (entry.part, entry.contestant.name) in skipped:
+        if (entry.part, entry.contestant.name, "") in skipped:
             continue
         if suite.failures[entry.contestant.name] < _FAILURES_ALLOWED:
             running.append(entry)
