@@ -22,7 +22,7 @@ _REMEDIES = {
     Kind.UPLOAD: f"{_READ_IN_PLACE} `source.tensor()`, `source.image(msg)` or `source.device_ptr`",
     Kind.DOWNLOAD: f"keep the result on the GPU: {_WRITE_IN_PLACE}",
     Kind.MISSING_OPTION: 'pass `acceptable_buffer_backends="any"`, once the callback reads through a handle',
-    Kind.WRONG_STREAM: "take the handle on the stream that does the work, and do it inside the handle's `with`",
+    Kind.WRONG_STREAM: "take the handle on the stream that does the work, and work inside its `with`",
     Kind.RECEIVED_WRITE: "write to a copy (`copy=True` on the view) or to an output Buffer",
     Kind.HOST_ACCESS: f"{_READ_IN_PLACE} `source.image(msg)`; a stream of None gives NumPy",
     Kind.HOST_SYNC: "drop the wait unless the host needs the result: handles order the work for subscribers",
@@ -61,7 +61,7 @@ class Ledger:
         known.subscriptions |= entry.subscriptions
 
     def reach_boundary(self, facts: Facts, *kinds: Kind) -> None:
-        """The data went to the GPU or into a message, so its copies (of these kinds, or all) were for that."""
+        """The data went to the GPU or into a message, so its copies (all, or these kinds) were for that."""
         self.at_boundary.update(step for _, step in facts if step and (not kinds or step.kind in kinds))
 
     def verdicts(self) -> Iterator[tuple[Entry, Role, str]]:

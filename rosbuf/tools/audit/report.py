@@ -99,8 +99,9 @@ class Report:
                 ]
         verdict = ("passed", "failed", "incomplete")[self.exit_status]
         copies, faults = (len(sections[_HEADINGS[role]]) for role in (Role.BOUNDARY, Role.FAULT))
+        found = f"{_count(copies, 'boundary copy', 'boundary copies')} and {_count(faults, 'fault')}"
         lines.append(
-            f"{verdict}: {_count(copies, 'boundary copy', 'boundary copies')} and {_count(faults, 'fault')} in "
+            f"{verdict}: {found} in "
             f"{_count(self.files, 'file')}, with {_count(self.subscriptions, 'subscription')} to uint8[] data"
         )
         return "\n".join(map(_printable, lines))

@@ -1,4 +1,4 @@
-"""What calls that leave the file do. Each rule gives the call's result, or None if the call is not its own."""
+"""What calls that leave the file do. Each rule gives the call's result, or None if it is not its own."""
 
 from rosbuf.tools.audit.rules import arrays, builtin, handles, messages, streams, transfers
 from rosbuf.tools.audit.rules.call import Call

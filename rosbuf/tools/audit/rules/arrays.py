@@ -18,7 +18,6 @@ from rosbuf.tools.audit.values import (
     element_of,
     facts_in,
     moved,
-    off_device,
     pointing_at,
     subscriptions_in,
     things_in,
@@ -136,9 +135,10 @@ def _is_known(call: Call) -> bool:
 def _computation(call: Call) -> Value:
     world = call.world
     target = call.argument(None, "out", "dst")
-    inputs = [call.receiver, *(each for each in call.arguments if each is not target)]
+    others = (value for name, value in call.keywords.items() if name not in ("out", "dst"))
+    inputs = [call.receiver, *call.positional, *others]
     facts, messages = facts_in(*inputs), fields.received_in(*inputs[1:])
-    if not facts and not messages:
+    if not (facts or messages or target.facts):
         makes_device_array = call.is_from("cupy", "cupyx") and call.name[:1].islower()
         return call.opaque_result() | (data({Fact(Place.DEVICE, None)}) if makes_device_array else NOTHING)
     if call.name == "get" and call.positional:
@@ -151,7 +151,8 @@ def _computation(call: Call) -> Value:
         facts = _computed(call, facts)
     else:
         facts = _outside_the_file(call, facts, messages)
-        inputs = []
+        if not world.context.scopes:
+            inputs = []  # it may select the handle's stream itself
     if not things_in(Sort.STREAM, *call.arguments):
         streams.check_work(world, call.node, *inputs, target)
     if target is not NOTHING:
@@ -178,5 +179,6 @@ def _outside_the_file(call: Call, facts: Facts, messages: Facts) -> Facts:
     if at(facts, Place.DEVICE):
         return moved(facts, Place.DEVICE)
     # It may well be a model that uploads its input, so the copies that feed it cannot pass as harmless.
-    call.world.ledger.reach_boundary(off_device(facts), *writes.INCOMING_KINDS)
+    if subscriptions_in(facts):
+        call.world.ledger.reach_boundary(facts, *writes.INCOMING_KINDS)
     return moved(facts | messages, Place.UNKNOWN)

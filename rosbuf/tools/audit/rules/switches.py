@@ -6,7 +6,9 @@ import re
 from rosbuf.tools.audit.rules.fields import BACKEND_NAME
 from rosbuf.tools.audit.values import Value
 
-_WORDS = r"debug|verbose|vis|viz|visuali[sz]\w+|show|display|preview|save|record|dump|publish|enabled?"
+_WORDS = (
+    r"debug|verbose|vis|viz|visuali[sz]\w+|show|display|preview|save|record|dump|publish|pub(?=_)|enabled?"
+)
 _SWITCH = re.compile(rf"(?:^|[_.])(?:{_WORDS})(?:$|_)", re.IGNORECASE)
 _NEGATED = re.compile(r"(?:^|_)(?:no|not|skip|disabled?)_", re.IGNORECASE)
 
