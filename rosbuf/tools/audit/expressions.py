@@ -149,6 +149,7 @@ class Evaluator(ABC):
         for node in nodes:
             value = self.evaluate(node)
             values += (value.items or [element_of(value)]) if isinstance(node, ast.Starred) else [value]
+        self.world.spend(0, items=len(values) * sum(len(each.things | each.functions) for each in values))
         return values
 
     def _dictionary(self, node: ast.Dict) -> Value:

@@ -73,7 +73,8 @@ class Program:
         self._run_callbacks(done)
 
     def _instances_of(self, cls: Thing) -> list[Thing]:
-        instances = (each for each in self._world.things(Sort.INSTANCE) if each.detail)
+        instances = [each for each in self._world.things(Sort.INSTANCE) if each.detail]
+        self._world.spend(len(instances) // 4)
         return [each for each in instances if cls in self._definitions.lineage(each.detail)]
 
     def _run_callbacks(self, done: set[Hashable]) -> None:

@@ -129,6 +129,7 @@ class Frame(Evaluator):
 
     def _forget(self, prefix: str) -> None:
         """Drop remembered attributes, which may have changed."""
+        self.world.spend(0, items=len(self.variables))
         for key in [key for key in self.variables if "." in key and key.startswith(prefix)]:
             del self.variables[key]
 

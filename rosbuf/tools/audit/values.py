@@ -14,6 +14,7 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 CONTENT = "*"  # the slot for an array's data, and for a container's items that have no literal key
 _MAX_NAMES = 32
 _ANY_NAME = frozenset({"?", "*"})  # absorbs further names, so that loops come to rest
+_ANY_CONSTANT: frozenset[object] = frozenset({...})
 _MAX_TUPLE_DEPTH = 3
 _MAX_TUPLE_LENGTH = 32
 
@@ -89,10 +90,10 @@ class Value:
             return self
         if self is NOTHING:
             return other
-        names = self.names | other.names
+        names, constants = self.names | other.names, self.constants | other.constants
         return Value(
             _ANY_NAME if len(names) > _MAX_NAMES or "*" in names else names,
-            self.constants | other.constants,
+            _ANY_CONSTANT if len(constants) > _MAX_NAMES or ... in constants else constants,
             self.functions | other.functions,
             self.things | other.things,
             tuple(a | b for a, b in zip_longest(self.items, other.items, fillvalue=NOTHING)),

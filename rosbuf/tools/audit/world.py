@@ -23,6 +23,7 @@ from rosbuf.tools.audit.values import (
 
 _MAX_QUOTE = 60
 _MAX_STEPS = 1_000_000
+_ITEMS_PER_STEP = 32
 
 
 class TooComplexError(Exception):
@@ -58,8 +59,9 @@ class World:
         self._things: dict[Hashable, Thing] = {}
         self.default_stream = self.thing(Sort.STREAM, module)
 
-    def spend(self, steps: int = 1) -> None:
-        self._steps += steps
+    def spend(self, steps: int = 1, *, items: int = 0) -> None:
+        """`items` is the size of a collection about to be copied or searched."""
+        self._steps += steps + items // _ITEMS_PER_STEP
         if self._steps > _MAX_STEPS:
             raise TooComplexError
 
@@ -70,10 +72,12 @@ class World:
         return self._things[key]
 
     def things(self, sort: Sort) -> list[Thing]:
+        self.spend(items=len(self._things))
         return [thing for thing in self._things.values() if thing.sort is sort]
 
     def store(self, thing: Thing, slot: str, value: Value) -> None:
         joined = thing[slot] | value
+        self.spend(0, items=len(joined.things) + len(joined.functions) + len(joined.facts))
         if joined != thing.slots.get(slot):
             thing.slots[slot] = joined
             self.changed = True
@@ -113,6 +117,13 @@ class World:
         self.ledger.gaps.setdefault(node, why)
 
 
+def spelling(node: ast.AST) -> str:
+    try:
+        return ast.unparse(node)
+    except ValueError:  # some f-strings and very long integers
+        return "..."
+
+
 def quote(node: ast.AST) -> str:
-    text = ast.unparse(node)
+    text = spelling(node)
     return f"`{text if len(text) <= _MAX_QUOTE else '...' + text[-_MAX_QUOTE:]}`"

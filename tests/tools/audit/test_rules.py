@@ -149,3 +149,13 @@ def test_a_write_is_a_fault_in_received_data_but_not_in_a_copy(tmp_path, code):
 def test_host_access_is_a_fault_once_other_backends_are_accepted(tmp_path):
     check(tmp_path, node("np.frombuffer(msg.data, np.uint8)"))
     check(tmp_path, node("np.frombuffer(msg.data, np.uint8)  # expect: host-access/fault", shares=True))
+
+
+def test_a_source_nodes_download_is_found_without_any_received_data(tmp_path):
+    body = """
+        host = cv2.cuda.cvtColor(self.camera.read(), 1).download()  # expect: download/boundary
+        self.context.execute(bindings=self.bindings)  # expect: host-sync/wait
+        out = Image()
+        out.data.frombytes(host.tobytes())  # expect: host-copy/boundary
+    """
+    check(tmp_path, node(body))

@@ -139,7 +139,8 @@ def _computation(call: Call) -> Value:
     inputs = [call.receiver, *call.positional, *others]
     facts, messages = facts_in(*inputs), fields.received_in(*inputs[1:])
     if not (facts or messages or target.facts):
-        makes_device_array = call.is_from("cupy", "cupyx") and call.name[:1].islower()
+        is_computation = call.name[:1].islower() and not call.name.startswith(("create", "get"))
+        makes_device_array = is_computation and call.is_from("cupy", "cupyx", "cv2.cuda")
         return call.opaque_result() | (data({Fact(Place.DEVICE, None)}) if makes_device_array else NOTHING)
     if call.name == "get" and call.positional:
         return element_of(call.receiver)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import rosbuf.msg
 from rosbuf.errors import RosbufError
 from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.rules.streams import ViewDetail
 from rosbuf.tools.audit.values import (
     UNKNOWN,
     Fact,
@@ -18,6 +19,7 @@ from rosbuf.tools.audit.values import (
     Thing,
     Value,
     at,
+    data,
     facts_in,
     named,
     pointing_at,
@@ -68,7 +70,7 @@ def new_message(world: World, node: ast.AST, message_type: Any, *, received: boo
 def _is_buffer(message: Thing, name: str) -> bool:
     if message.detail.type is None:
         return name == ASSUMED_FIELD
-    field = message.detail.type._fields.get(name)
+    field = message.detail.type._fields.get(name.lstrip("_"))  # `_data` skips the checks of rclpy
     return field is not None and bool(field.is_buffer)
 
 
@@ -85,7 +87,10 @@ def received_in(*values: Value) -> Facts:
 def read_field(world: World, message: Thing, name: str) -> Value:
     message_type, received = message.detail
     if _is_buffer(message, name):
-        return Value(facts=_as_received(message), received=True) if received else UNKNOWN
+        if received:
+            return Value(facts=_as_received(message), received=True)
+        view = world.thing(Sort.VIEW, message.node, ViewDetail(message, is_output=True))
+        return UNKNOWN if message_type is None else data({Fact(Place.HOST, None)}) | pointing_at(view)
     if message_type is None:
         return UNKNOWN if name == "header" else pointing_at(message)
     field = message_type._fields.get(name)

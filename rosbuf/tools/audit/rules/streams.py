@@ -61,7 +61,12 @@ def rule(call: Call) -> Value | None:
         entered = call.argument(0)
         make_ambient(world, entered | join(handle["stream"] for handle in entered.all(Sort.HANDLE)))
         return entered
-    if _WAITS.fullmatch(name) or (name == "wait" and at(call.receiver.facts, Place.FIELD)):
+    is_blocking_engine = name == "execute" and "bindings" in call.keywords
+    if (
+        _WAITS.fullmatch(name)
+        or is_blocking_engine
+        or (name == "wait" and at(call.receiver.facts, Place.FIELD))
+    ):
         wait(call)
         return UNKNOWN
     _check_call(call)

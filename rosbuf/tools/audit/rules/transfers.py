@@ -21,6 +21,7 @@ from rosbuf.tools.audit.values import (
     pointing_at,
     subscriptions_in,
 )
+from rosbuf.tools.audit.world import spelling
 
 _MEMCPY = re.compile(r"(cu|cuda)?memcpy(?!\w*peer)\w*", re.IGNORECASE)
 _TO_DEVICE = re.compile(r"htod|HostToDevice", re.IGNORECASE)
@@ -48,7 +49,7 @@ def requested_place(value: Value, expression: ast.expr | None) -> Place | None:
         return Place.DEVICE
     if value.strings == ["cpu"] and not value.names:
         return Place.HOST
-    last_word = ast.unparse(expression).rpartition(".")[2]
+    last_word = spelling(expression).rpartition(".")[2]
     return Place.DEVICE if "cpu" in value.strings or _DEVICE_WORD.search(last_word) else None
 
 
@@ -136,7 +137,7 @@ def _download(call: Call) -> Value | None:
     on_device = at(facts_in(receiver), Place.DEVICE)
     # A mapping's `get` has a key; an array's has at most a stream or a target.
     has_key = name == "get" and bool(call.positional) and not call.positional[0].all(Sort.STREAM, Sort.ARRAY)
-    is_gpu_mat = name == "download" and bool(receiver.facts)
+    is_gpu_mat = name == "download" and bool(receiver.facts or not call.arguments)
     if is_gpu_mat or (on_device and not has_key and name in _DOWNLOAD_METHODS | _SERIALISERS | {"numpy"}):
         facts = writes.download(call.world, call.node, call.label, facts_in(receiver))
         for target in call.arguments:
@@ -173,7 +174,7 @@ def _host_copy(call: Call) -> Value | None:
 def _scalar(call: Call) -> Value | None:
     if call.is_builtin("int", "float", "bool"):
         source = call.argument(0)
-        if call.name == "int" and (source.things or "ptr" in ast.unparse(call.node).lower()):
+        if call.name == "int" and (source.things or "ptr" in spelling(call.node).lower()):
             return source  # an address
     elif call.is_method and call.name == "item":
         source = call.receiver
