@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Collection, Sequence
@@ -133,6 +134,8 @@ def _run_parts(suite: Suite, parts: Sequence[str]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a file from a machine with another locale
     try:
         app(prog_name="python -m benchmarks")
     except (rosbuf.RosbufError, OSError) as error:

@@ -77,9 +77,11 @@ def load(path: Path) -> Run:
         raise refusal(f"is not JSON ({error})") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise refusal("holds no benchmark results")
-    if (version := document.get("version")) != VERSION:
+    if type(version := document.get("version")) is not int:
+        raise refusal("is damaged: its version is no number")
+    if version != VERSION:
         raise rosbuf.ConfigurationError(
-            f"{path} has format version {version!r:.20} and this checkout reads {VERSION}; "
+            f"{path} has format version {version} and this checkout reads {VERSION}; "
             "use the checkout that wrote it"
         )
     try:
