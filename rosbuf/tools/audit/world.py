@@ -22,7 +22,7 @@ from rosbuf.tools.audit.values import (
 )
 
 _MAX_QUOTE = 60
-_MAX_STEPS = 1_000_000
+_MAX_STEPS = 250_000  # a node takes a few thousand
 _ITEMS_PER_STEP = 32
 
 
