@@ -64,6 +64,7 @@ class Entry:
         calls = [lane.call(Lane.run, frames, pause_sec) for lane in self.lanes]
         rounds = gather(calls, 3 * expected_sec + self.patience_sec)
         self._wall_sec += rounds[0].wall_sec
+        self._frame_sec = rounds[0].wall_sec / frames - pause_sec
         for each in rounds:
             self._cpu_sec += each.cpu_sec
             for stage, times in each.times.items():
