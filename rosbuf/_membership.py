@@ -40,6 +40,7 @@ class Membership:
                     f"cannot open this node's sockets: {error}; raise `ulimit -n`"
                 ) from error
             undo.callback(lane.close)
+            self.wait_for_arrivals = lane.wait_for_arrivals
             self._rmw_lane = None if middleware is None else RmwLane(self.exchange, middleware, lane.serve)
             if self._rmw_lane:
                 undo.callback(self._rmw_lane.close)

@@ -11,10 +11,12 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_SLICE_SEC = 0.05  # the longest that a waiting main thread leaves a signal unanswered
+SLICE_SEC = 0.05  # the longest that a waiting main thread leaves a signal unanswered
 
 
 class _MainThread:
@@ -67,9 +69,29 @@ class Lock:
         self._is_owned = lock._is_owned
         self._release_save = lock._release_save
         self._acquire_restore = lock._acquire_restore
+        self._set_aside_by: int | None = None
 
     def held_by_this_thread(self) -> bool:
-        return bool(self._is_owned())
+        return bool(self._is_owned()) or self._set_aside_by == threading.get_ident()
+
+    def set_aside_for(self, sleep: Callable[[float], T], timeout: float) -> T:
+        """Let other threads have the lock during `sleep(timeout)`. Only one thread at a time may do this."""
+        self._set_aside_by = threading.get_ident()
+        state = self._release_save()
+        try:
+            return sleep(timeout)
+        finally:
+            self._acquire_restore(state)
+            self._set_aside_by = None
+
+    def let_handlers_run(self) -> None:
+        """For a holder whose bookkeeping is in order."""
+        if _main.postponed and threading.get_ident() == _main.ident:
+            state = self._release_save()
+            try:
+                _main.run_postponed()
+            finally:
+                self._acquire_restore(state)
 
     def acquire(self) -> bool:
         on_main = threading.get_ident() == _main.ident
@@ -85,7 +107,7 @@ class Lock:
         self._lock.release()
         if threading.get_ident() == _main.ident:
             _main.locks_held -= 1
-            if not _main.locks_held:
+            if _main.postponed and not _main.locks_held:
                 _main.run_postponed()
 
     __enter__ = acquire
@@ -98,15 +120,17 @@ class Condition(threading.Condition):
     def __init__(self, lock: Lock) -> None:
         super().__init__(lock)  # type: ignore[arg-type]
         self._node_lock = lock
+        self.on_notify: Callable[[], object] | None = None  # wakes a thread that waits in another way
+
+    def notify_all(self) -> None:
+        if self.on_notify is not None:
+            self.on_notify()
+        if self._waiters:  # type: ignore[attr-defined]
+            super().notify_all()
 
     def wait(self, timeout: float | None = None) -> bool:
         if threading.get_ident() != _main.ident:
             return super().wait(timeout)
-        notified = super().wait(_SLICE_SEC if timeout is None else min(timeout, _SLICE_SEC))
-        if _main.postponed:
-            state = self._node_lock._release_save()
-            try:
-                _main.run_postponed()
-            finally:
-                self._node_lock._acquire_restore(state)
+        notified = super().wait(SLICE_SEC if timeout is None else min(timeout, SLICE_SEC))
+        self._node_lock.let_handlers_run()
         return notified

@@ -20,6 +20,8 @@ class Outcome(enum.Enum):
     COMPLETE = "complete"
     TORN = "torn"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every frame makes sets of these
+
 
 class Write(Protocol):
     """A closed write, which may still be running. Holding one does not keep its memory."""

@@ -56,7 +56,7 @@ class Node:
         self.__origins |= dict.fromkeys(overrides, "")
         self.__membership = Membership(names, rmw, _settings.domain_id(domain_id), log)
         self.__exchange = self.__membership.exchange
-        self.__executor = Executor(self.__exchange)
+        self.__executor = Executor(self.__exchange, self.__membership.wait_for_arrivals)
         self.__destroying = threading.RLock()
         self.__forget_exit = _process.at_exit(self.__close)
         _signals.wrap_handlers()
@@ -138,7 +138,7 @@ class Node:
         options = Options(require_zero_copy, complete_only, max_shared_buffers)
         subscription = Subscription(self.__membership.add_receiver(endpoint, msg_type, options), callback)
         with self.__exchange.lock:
-            self.__executor.subscriptions.append(subscription)
+            self.__executor.subscriptions[subscription._receiver] = subscription
             self.__exchange.arrived.notify_all()  # a latched message may be there already
         return subscription
 
@@ -158,9 +158,8 @@ class Node:
     def destroy_subscription(self, subscription: Subscription) -> None:
         self.__check_own()
         with self.__exchange.lock:
-            if subscription not in self.__executor.subscriptions:
+            if self.__executor.subscriptions.pop(subscription._receiver, None) is None:
                 return
-            self.__executor.subscriptions.remove(subscription)
         self.__membership.remove([subscription._receiver])
 
     def destroy_timer(self, timer: Timer) -> None:

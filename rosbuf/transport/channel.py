@@ -18,11 +18,18 @@ _CREDENTIALS = struct.Struct("iII")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
 _PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
 _IN_FLIGHT_PATIENCE_SEC = 1.0
+_DESCRIPTORS_DROPPED = int(socket.MSG_CTRUNC)  # `&` on the enum itself takes a microsecond
 
 
 class Received(NamedTuple):
     frame: wire.Frame
     descriptors: list[Descriptor] | None  # None: the kernel had to drop some
+
+
+def _rights(descriptors: Sequence[Descriptor]) -> list[tuple[int, int, "array.array[int]"]]:
+    if not descriptors:
+        return []
+    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [each.fileno() for each in descriptors]))]
 
 
 class Channel:
@@ -36,7 +43,6 @@ class Channel:
         self.socket_full = False  # if not, a backlog is the kernel's shortage, whose end no event tells
         self._writable = True
         self._descriptors_refused_at: float | None = None
-        self._inbox = memoryview(bytearray(wire.MAX_FRAME_BYTES + 1))
 
     def send(self, frame: wire.Frame, descriptors: Sequence[Descriptor] = ()) -> None:
         if self._writable:
@@ -49,10 +55,8 @@ class Channel:
     def flush(self) -> None:
         while self.backlog:
             frame, descriptors = self.backlog[0]
-            numbers = array.array("i", [each.fileno() for each in descriptors])
-            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if descriptors else []
             try:
-                self.socket.sendmsg([wire.encode(frame)], rights, socket.MSG_NOSIGNAL)
+                self.socket.sendmsg([wire.encode(frame)], _rights(descriptors), socket.MSG_NOSIGNAL)
             except OSError as error:
                 if error.errno == errno.ETOOMANYREFS and self._refused_for_long():
                     self.backlog[0] = frame, ()  # the peer's import then fails, and it asks for bytes
@@ -81,8 +85,8 @@ class Channel:
         """The next frame, or None if there is none yet. Raises EOFError at the end."""
         while True:
             try:
-                size, ancillary, flags, _ = self.socket.recvmsg_into(
-                    [self._inbox], _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+                packet, ancillary, flags, _ = self.socket.recvmsg(
+                    wire.MAX_FRAME_BYTES + 1, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
                 )
                 break
             except BlockingIOError:
@@ -97,13 +101,12 @@ class Channel:
             if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS)
             for number in array.array("i", data[: len(data) // 4 * 4])
         ]
-        if not size:
+        if not packet:
             raise EOFError
-        frame = wire.decode(self._inbox[:size].tobytes())
-        return Received(frame, None if flags & socket.MSG_CTRUNC else descriptors)
+        frame = wire.decode(packet)
+        return Received(frame, None if flags & _DESCRIPTORS_DROPPED else descriptors)
 
     def close(self) -> None:
         self._writable = False
         self.backlog.clear()
-        self._inbox = memoryview(b"")  # records of ended links keep this object for a while
         self.socket.close()

@@ -44,8 +44,10 @@ class Exchange:
         self.changed = _signals.Condition(self.lock)  # links, credits or peers have changed
         self.new_id = itertools.count(1).__next__
         self.endpoints: dict[int, Sender | Receiver] = {}
+        self.with_arrivals: set[Receiver] = set()  # spinning looks only at these, however many are idle
         self.peers: dict[Channel, Peer] = {}
         self._unintroduced: dict[Channel, str | None] = {}  # with the id of the node that we dialled
+        self._owed: list[Peer] = []
         self.met: deque[str] = deque(maxlen=4096)  # nodes that are, or lately were, on the local lane
         self.spinners: LiveSet[threading.Thread] = LiveSet()  # every thread that has spun the node
         _in_this_process[identity.id] = self
@@ -70,6 +72,7 @@ class Exchange:
             else:
                 endpoint.closed = True
                 endpoint.queue.clear()
+                self.with_arrivals.discard(endpoint)
             for peer in self.peers.values():
                 peer.withdraw(endpoint.endpoint)
             self.changed.notify_all()
@@ -81,8 +84,11 @@ class Exchange:
             self.met.append(dialled)
             channel.send(self.identity)
 
-    def read(self, channel: Channel, most: int) -> bool:
-        """Handle up to `most` frames. Returns False if the connection has ended; it is then forgotten."""
+    def read(self, channel: Channel, most: int, hurried: bool = False) -> bool:
+        """Handle up to `most` frames. Returns False if the connection has ended; it is then forgotten.
+
+        A `hurried` caller has a callback to run, and calls `acknowledge` after it.
+        """
         try:
             for _ in range(most):
                 if (received := channel.receive()) is None:
@@ -94,7 +100,10 @@ class Exchange:
                 else:
                     raise PeerError("it did not start with a hello")
             if peer := self.peers.get(channel):
-                peer.acknowledge()
+                if hurried and peer.acknowledgement_can_wait():
+                    self._owed.append(peer)
+                else:
+                    peer.acknowledge()
             self.changed.notify_all()
             return True
         except EOFError:
@@ -108,6 +117,12 @@ class Exchange:
             )
         self.disconnect(channel)
         return False
+
+    def acknowledge(self) -> None:
+        if self._owed:
+            with self.lock:
+                while self._owed:
+                    self._owed.pop().acknowledge()
 
     def disconnect(self, channel: Channel) -> None:
         self._unintroduced.pop(channel, None)
@@ -163,8 +178,7 @@ class Exchange:
 
         with self.lock:
             for link in [link for sender in senders for link in sender.links]:
-                link.flow.admit_all()
-                link.pump()
+                link.hurry()
             least, progressed = outstanding(), time.monotonic()
             while least and time.monotonic() - progressed < CLOSE_PATIENCE_SEC:
                 self.changed.wait(0.005)

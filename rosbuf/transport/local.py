@@ -1,4 +1,8 @@
-"""The local lane: a node's Unix sockets, and the thread that serves them whether or not it spins."""
+"""The local lane: a node's Unix sockets, and who serves them.
+
+A thread that waits in `spin` reads them itself, which spares each message a hand-over between threads.
+At all other times the lane's own thread does, so a node that is busy or never spins still keeps up.
+"""
 
 import contextlib
 import os
@@ -6,7 +10,7 @@ import select
 import socket
 import time
 
-from rosbuf import _process
+from rosbuf import _process, _signals
 from rosbuf._process import BackgroundThread, Descriptor, LiveSet
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.directory import Listing
@@ -14,8 +18,8 @@ from rosbuf.transport.exchange import Exchange
 
 _FRAMES_PER_TURN = 32
 _RETRY_SEC = 0.05
-_IDLE_SEC = 5.0  # only so that a retry noted by another thread's `settle` is never forgotten
 _SETTLING_ROUNDS = 8
+_TICK_SEC = 0.001  # epoll rounds its timeout up to this
 
 _lanes: "LiveSet[LocalLane]" = LiveSet()
 os.register_at_fork(after_in_child=_lanes.clear)
@@ -25,22 +29,38 @@ def settle() -> None:
     """Let this process's nodes finish their introductions, so that they match before the caller goes on."""
     quiet = 0
     for _ in range(_SETTLING_ROUNDS):
-        busy = [lane.serve(0) for lane in _lanes]
+        busy = [lane.serve() for lane in _lanes]
         quiet = 0 if any(busy) else quiet + 1
         if quiet == 2:  # a lane's own thread may have been answering during the first
             return
 
 
 class _Poller:
-    """An epoll object, which by itself cannot be weakly referenced."""
+    """An epoll object with a bell."""
 
     def __init__(self) -> None:
         epoll = select.epoll()
         self.register, self.modify, self.unregister = epoll.register, epoll.modify, epoll.unregister
-        self.poll, self._epoll = epoll.poll, epoll
+        self.poll, self.fileno, self._epoll = epoll.poll, epoll.fileno, epoll
+        self._bell = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+        self._rung = False
+        self.register(self._bell, select.EPOLLIN)
+        _process.close_on_fork(self)
+
+    def ring(self) -> None:
+        """End every `poll` until `hush`. Both are called under the exchange's lock."""
+        if not self._rung:
+            self._rung = True
+            os.eventfd_write(self._bell.fileno(), 1)
+
+    def hush(self) -> None:
+        if self._rung:
+            self._rung = False
+            os.eventfd_read(self._bell.fileno())
 
     def close(self) -> None:
         self._epoll.close()
+        self._bell.close()
 
 
 class LocalLane:
@@ -52,11 +72,10 @@ class LocalLane:
         self._accept_again_at: float | None = None
         # A lane that fails half-way must not leave a socket that others connect to and nobody serves.
         with contextlib.ExitStack() as undo:
-            self._poller = _process.close_on_fork(_Poller())
-            undo.callback(self._poller.close)
-            self._bell = Descriptor(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
-            undo.callback(self._bell.close)
-            self._poller.register(self._bell, select.EPOLLIN)  # rung once, to stop the thread
+            self._poller = undo.enter_context(contextlib.closing(_Poller()))
+            # The lane's thread sleeps on this one, so it can be made deaf to the sockets without waking.
+            self._standby = undo.enter_context(contextlib.closing(_Poller()))
+            self._standby.register(self._poller, select.EPOLLIN)
             self._listing = Listing(domain_id, exchange.identity.id)
             undo.callback(self._leave)
             self._poller.register(self._listing.listener, select.EPOLLIN)
@@ -68,35 +87,65 @@ class LocalLane:
     def close(self) -> None:
         _lanes.discard(self)
         self._leave()
-        os.eventfd_write(self._bell.fileno(), 1)
         self._thread.join()
         self._poller.close()
-        self._bell.close()
+        self._standby.close()
 
-    def serve(self, timeout: float) -> bool:
-        try:
-            events = self._poller.poll(timeout)
-        except (OSError, ValueError):
-            if self._closed:
-                return False
-            raise
+    def serve(self) -> bool:
+        """Handle what is ready now. Returns whether anything was."""
         with self._exchange.lock:
-            if self._closed:
-                return False
-            for number, event in events:
-                if number == self._listing.listener.fileno():
-                    self._accept()
-                elif channel := self._channels.get(number):
-                    if event & select.EPOLLOUT:
-                        self._flush(channel)
-                    if event & ~select.EPOLLOUT and not self._exchange.read(channel, _FRAMES_PER_TURN):
-                        self._remove(channel)
-            for channel in list(self._short_of_resources):
-                self._flush(channel)
-            if self._accept_again_at is not None and time.monotonic() >= self._accept_again_at:
-                self._accept_again_at = None
-                self._poller.modify(self._listing.listener, select.EPOLLIN)
+            events = [] if self._closed else self._poller.poll(0)
+            self._handle(events, hurried=False)
         return bool(events)
+
+    def wait_for_arrivals(self, timeout: float) -> None:
+        """Like `exchange.arrived.wait`, but this thread serves the sockets meanwhile."""
+        lock, arrived = self._exchange.lock, self._exchange.arrived
+        if arrived.on_notify or timeout < 2 * _TICK_SEC:  # another thread does, or a timer would be late
+            arrived.wait(timeout)
+            return
+        try:
+            arrived.on_notify = self._poller.ring
+            self._standby.modify(self._poller, 0)
+            events = lock.set_aside_for(self._poller.poll, min(timeout - _TICK_SEC, _signals.SLICE_SEC))
+            arrived.on_notify = None
+            self._handle(events, hurried=True)
+        except (OSError, ValueError):
+            if not self._closed:
+                raise
+        finally:
+            arrived.on_notify = None
+            if not self._closed:
+                self._poller.hush()
+                self._standby.modify(self._poller, select.EPOLLIN)
+        lock.let_handlers_run()
+
+    def _handle(self, events: list[tuple[int, int]], hurried: bool) -> None:
+        if self._closed:
+            return
+        was_retrying = self._retrying()
+        for number, event in events:
+            if channel := self._channels.get(number):
+                if event & select.EPOLLOUT:
+                    self._flush(channel)
+                if event & ~select.EPOLLOUT and not self._exchange.read(channel, _FRAMES_PER_TURN, hurried):
+                    self._remove(channel)
+            elif number == self._listing.listener.fileno():
+                self._accept()
+        if self._retrying():
+            self._retry()
+            if not was_retrying:
+                self._standby.ring()  # its thread may be asleep with no timeout
+
+    def _retrying(self) -> bool:
+        return bool(self._short_of_resources or self._accept_again_at)
+
+    def _retry(self) -> None:
+        for channel in list(self._short_of_resources):
+            self._flush(channel)
+        if self._accept_again_at is not None and time.monotonic() >= self._accept_again_at:
+            self._accept_again_at = None
+            self._poller.modify(self._listing.listener, select.EPOLLIN)
 
     def _dial(self) -> None:
         # The node reaches its own subscriptions as it reaches any others.
@@ -112,6 +161,8 @@ class LocalLane:
     def _leave(self) -> None:
         with self._exchange.lock:
             self._closed = True
+            self._exchange.arrived.on_notify = None
+            self._standby.ring()
             self._listing.close()
             for channel in list(self._channels.values()):
                 self._exchange.disconnect(channel)
@@ -119,7 +170,10 @@ class LocalLane:
 
     def _run(self) -> None:
         while not self._closed:
-            self.serve(_RETRY_SEC if self._short_of_resources or self._accept_again_at else _IDLE_SEC)
+            self._standby.poll(_RETRY_SEC if self._retrying() else None)
+            with self._exchange.lock:
+                self._standby.hush()
+                self.serve()
 
     def _accept(self) -> None:
         try:

@@ -73,6 +73,8 @@ class Peer:
             case wire.Refuse():
                 if link := self._sending.get(frame[:2]):
                     link.on_refuse(frame)
+            case wire.Chunk() if not frame.data:
+                self.acknowledge()
             case wire.Chunk():
                 self._chunks += frame.data
                 if len(self._chunks) > MAX_MESSAGE_BYTES:
@@ -93,6 +95,10 @@ class Peer:
                 self._report_links()
             case _:
                 raise PeerError(f"it sent an unexpected {type(frame).__name__} frame")
+
+    def acknowledgement_can_wait(self) -> bool:
+        """A window holds at least two messages, so one may go unanswered without holding up the next."""
+        return all(link.credits <= 1 for link in self._unacknowledged)
 
     def acknowledge(self) -> None:
         while self._unacknowledged:

@@ -55,8 +55,10 @@ class Arrival:
 
 
 def _outcome(writes: list[Write]) -> Outcome:
-    outcomes = {write.outcome() for write in writes}
-    return next((each for each in (Outcome.TORN, Outcome.PENDING) if each in outcomes), Outcome.COMPLETE)
+    outcomes = [write.outcome() for write in writes]
+    if Outcome.TORN in outcomes:
+        return Outcome.TORN
+    return Outcome.PENDING if Outcome.PENDING in outcomes else Outcome.COMPLETE
 
 
 def _host_would_wait(storage: Storage) -> bool:
@@ -111,6 +113,7 @@ class Receiver:
             return
         arrival.ticket = next(_tickets)
         self.queue.append(arrival)
+        self.exchange.with_arrivals.add(self)
         if 0 < self.endpoint.depth < len(self.queue):
             self.queue.popleft().link.dropped += 1
         self.exchange.arrived.notify_all()

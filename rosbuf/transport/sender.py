@@ -129,6 +129,13 @@ class SendingLink:
         self._repeats.append((refusal.sequence, outgoing, refusal.reason))
         self.pump()
 
+    def hurry(self) -> None:
+        """For a publisher that is closing: send everything, and ask for the acknowledgements now."""
+        self.flow.admit_all()
+        self.pump()
+        if self.flow.unconfirmed:
+            self._peer.channel.send(wire.Chunk(b""))
+
     def end(self) -> None:
         self._ended = True
         self._sender.links.remove(self)

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import json
 import struct
+from itertools import starmap
 from typing import Any, NamedTuple, get_args
 
 from rosbuf.errors import PeerError
@@ -139,8 +140,8 @@ def encode(frame: Frame) -> bytes:
     if isinstance(frame, Data):
         reason = frame.reason.encode(errors="replace")[:MAX_REASON_BYTES]
         head = _DATA.pack(*frame[:4], len(reason), len(frame.parts))
-        return b"".join([tag, head, reason, *(_PART.pack(*part) for part in frame.parts), frame.payload])
-    if isinstance(frame, Ack | Release):
+        return b"".join([tag, head, reason, *starmap(_PART.pack, frame.parts), frame.payload])
+    if isinstance(frame, (Ack, Release)):
         return tag + _PACKED[type(frame)].pack(*frame)
     if isinstance(frame, Chunk):
         return tag + frame.data

@@ -12,7 +12,7 @@ _CATCH_UP_ROUNDS = 64
 class RmwLane:
     """A node that is on the local lane is left out here, so each pair has one lane from its first message."""
 
-    def __init__(self, exchange: Exchange, middleware: Middleware, serve_local: Callable[[float], bool]):
+    def __init__(self, exchange: Exchange, middleware: Middleware, serve_local: Callable[[], bool]):
         self._exchange = exchange
         self._middleware = middleware
         self._serve_local = serve_local
@@ -58,7 +58,7 @@ class RmwLane:
         if remote.node_id not in self._exchange.met:
             # A neighbour says hello before it shows itself in the graph, so the hello is here to be read.
             for _ in range(_CATCH_UP_ROUNDS):
-                if not self._serve_local(0):
+                if not self._serve_local():
                     break
         with self._exchange.lock:
             if remote.gid not in self._remotes and self._is_local(remote):
