@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from depth.engines.ends import Ends, Shape

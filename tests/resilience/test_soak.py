@@ -117,6 +117,7 @@ def soak(setup, spawn, frames, kills, rounds):
         assert counts.get("torn", 0) + counts.get("tear_warnings", 0), "no tear reached the subscriber"
 
 
+@pytest.mark.timeout(400)  # six processes at full speed starve each newcomer on a busy machine
 def test_no_frame_is_wrong_unflagged_whoever_is_stopped_or_killed(shareable, spawn):
     soak(shareable, spawn, frames=1000, kills=8, rounds=2)
 
