@@ -69,9 +69,9 @@ class Survey:
 
 def assert_true_ground(survey, size, degrees):
     grounds = [survey.ground(number, size, degrees) for number in SCENES]
-    assert all(abs(ground.height_ratio - 1) < 0.1 for ground in grounds), grounds
-    assert all(ground.tilt_degrees < 2 for ground in grounds), grounds
-    assert all(ground.roughness_m < 0.03 for ground in grounds), grounds
+    assert all(abs(ground.height_ratio - 1) < 0.07 for ground in grounds), grounds
+    assert all(ground.tilt_degrees < 1.5 for ground in grounds), grounds
+    assert all(ground.roughness_m < 0.015 for ground in grounds), grounds
 
 
 def start(engine):
@@ -124,7 +124,7 @@ def test_a_wrong_scale_fails_both_checks(survey, monkeypatch, fault):
 def test_a_cloud_with_the_wrong_principal_point_has_no_level_ground(survey, monkeypatch):
     true_pinhole = cloud.Pinhole
     monkeypatch.setattr(cloud, "Pinhole", lambda fx, fy, cx, cy: true_pinhole(fx, fy, cx, 1.2 * cy))
-    assert survey.ground(SCENES[0], SMALL, 70).tilt_degrees > 2
+    assert survey.ground(SCENES[0], SMALL, 70).tilt_degrees > 1.5
 
 
 @pytest.mark.gpu
