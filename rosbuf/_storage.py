@@ -77,7 +77,7 @@ class Storage(ABC):
     def clone(self) -> "Storage":
         """A copy on the same backend, made without waiting for the GPU."""
 
-    def download(self) -> HostBytes:
+    def download(self, target: HostBytes) -> None:
         """Copy the finished bytes out. Only for storage without a host view."""
         raise NotImplementedError
 
@@ -153,9 +153,17 @@ class Storage(ABC):
         self.wait()
         data = self.host_view(writable=False) if self.size else np.empty(0, np.uint8)
         if data is None:
-            data = self.download()
+            self.download(data := np.empty(self.size, np.uint8))
         data.flags.writeable = False
         return data
+
+    def read_into(self, target: HostBytes) -> None:
+        """Copy the finished bytes to `target`, with no stop on the way."""
+        self.wait()
+        if (data := self.host_view(writable=False)) is None:
+            self.download(target)
+        else:
+            target[:] = data
 
 
 class _Address:

@@ -217,9 +217,9 @@ def _write_on(stream: Any, storage: Storage) -> DeviceMemory:
         write.wait()
         if write.outcome() is Outcome.COMPLETE:
             if (target := storage.host_view(writable=True)) is None:
-                storage.upload(staged.download())
+                storage.upload(staged.read_on_host())
             else:
-                backend.streams.transfer(target.ctypes.data, staged.block.address, staged.size)
+                staged.download(target)
         return storage.close_host_write(failed=write.outcome() is Outcome.TORN)
 
     storage.begin_write(finish)

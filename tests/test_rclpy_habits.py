@@ -85,4 +85,4 @@ def test_a_bool_array_is_checked_when_set_and_when_serialised():
         message.bool_array_value = ["false"]
     message.bool_array_value.append("false")
     with pytest.raises(rosbuf.MessageError, match="bool_array_value must be a bool"):
-        rosbuf.msg._cdr.serialize(message, [b""] * len(rosbuf.msg._cdr.buffers_in(message)), bytearray)
+        rosbuf.msg._cdr.serialize(message, [each.to_numpy() for each in rosbuf.msg._cdr.buffers_in(message)])

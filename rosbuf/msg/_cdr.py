@@ -1,13 +1,15 @@
 """Messages to and from CDR, by way of rosbags."""
 
+import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
 
-from rosbuf._storage import HostBytes
+from rosbuf._storage import HostBytes, Storage
 from rosbuf.buffer import Buffer
 from rosbuf.errors import MessageError
 from rosbuf.msg import _types
@@ -15,7 +17,13 @@ from rosbuf.msg._message import Field, Message, as_bool
 
 MAX_MESSAGE_BYTES = 2**30
 _LITTLE_ENDIAN_CDR = b"\x00\x01\x00\x00"
+_LENGTH = struct.Struct("<I")
+_WIDEST_ALIGNMENT = 8
+_LARGE_BYTES = 64 * 1024
 _BAD_VALUE = (AttributeError, TypeError, ValueError, OverflowError, struct.error)
+
+Content = HostBytes | Storage
+Allocate = Callable[[int], memoryview]
 
 
 def buffer_fields(message: Any, message_type: type[Message]) -> Iterator[tuple[Any, str]]:
@@ -37,13 +45,57 @@ def buffers_in(message: Message) -> list[Buffer]:
     return [each if isinstance(each, Buffer) else Buffer(each) for each in found]
 
 
+def in_own_memory(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data
+
+
 def serialize(
-    message: Message, contents: list[HostBytes], allocate: Callable[[int], memoryview]
+    message: Message, contents: Sequence[Content], allocate: Allocate = in_own_memory
 ) -> memoryview:
-    """CDR in memory from `allocate`, with `contents` standing for the Buffer fields, in their order."""
+    """CDR in memory from `allocate`, with `contents` standing for the Buffer fields, in their order.
+
+    A large content is touched once: rosbags writes a mark for it, and it is copied or downloaded to there.
+    """
+    large = [each for each in contents if each.size >= _LARGE_BYTES]
+    if not large:
+        return _serialize(message, map(_on_host, contents), allocate)
+    mark = os.urandom(2 * _WIDEST_ALIGNMENT)
+
+    def stand_in(content: Content) -> HostBytes:
+        if content.size < _LARGE_BYTES:
+            return _on_host(content)
+        return np.frombuffer(mark + bytes(content.size % _WIDEST_ALIGNMENT), np.uint8)
+
+    first, *rest = bytes(_serialize(message, map(stand_in, contents), in_own_memory)).split(mark)
+    between = [
+        first,
+        *(text[each.size % _WIDEST_ALIGNMENT :] for text, each in zip(rest, large, strict=True)),
+    ]
+    size = sum(map(len, between)) + sum(each.size for each in large)
+    check_size(size)
+    target, position = allocate(size), 0
+    for text, content in zip_longest(between, large):
+        target[position : position + len(text)] = text
+        position += len(text)
+        if content is not None:
+            _LENGTH.pack_into(target, position - _LENGTH.size, content.size)
+            place = np.frombuffer(target, np.uint8, content.size, position)
+            if isinstance(content, Storage):
+                content.read_into(place)
+            else:
+                place[:] = content
+            position += content.size
+    return target
+
+
+def _on_host(content: Content) -> HostBytes:
+    return content if isinstance(content, np.ndarray) else content.read_on_host()
+
+
+def _serialize(message: Message, contents: Iterator[HostBytes], allocate: Allocate) -> memoryview:
     definition = _types.codec.get_msgdef(message.__msgtype__)
     try:
-        plain = _plain(message, type(message), iter(contents))
+        plain = _plain(message, type(message), contents)
         size = len(_LITTLE_ENDIAN_CDR) + definition.getsize_cdr(0, plain, _types.codec)
     except _BAD_VALUE as error:
         raise _bad_field(message, error) from error

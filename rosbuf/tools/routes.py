@@ -180,8 +180,7 @@ class ToRos(_Route):
         self._subscription._receiver.ignored_node = f"/{NODE_NAME}"
 
     def _pass_on(self, message: Any) -> None:
-        contents = [storage_of(buffer).read_on_host() for buffer in _cdr.buffers_in(message)]
-        cdr = _cdr.serialize(message, contents, lambda size: memoryview(bytearray(size)))
+        cdr = _cdr.serialize(message, [storage_of(buffer) for buffer in _cdr.buffers_in(message)])
         padded = b"".join([cdr, bytes(-len(cdr) % 4)])  # as DDS would, so that an echo has the same bytes
         if self._echoes.listening or (self._source and self._source.latched):
             self._echoes.expect(padded)

@@ -2,11 +2,12 @@
 
 import copy
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rosbuf._storage import HostBytes, Outcome, Write
+from rosbuf._storage import Outcome, Write
 from rosbuf.backends.base import BlockStorage
 from rosbuf.backends.registry import Registry
 from rosbuf.buffer import Buffer, storage_of
@@ -36,7 +37,7 @@ def finish_buffers(message: Message) -> list[Buffer]:
 
 def check_fields(message: Message, buffers: list[Buffer]) -> None:
     """So that a bad field is an error whether or not anyone listens."""
-    _cdr.serialize(message, [_EMPTY] * len(buffers), lambda size: memoryview(bytearray(size)))
+    _cdr.serialize(message, [_EMPTY] * len(buffers))
 
 
 class Outgoing:
@@ -89,12 +90,12 @@ class Outgoing:
         assert snapshot is not None
         message = _cdr.deserialize(snapshot.cdr, self._type)
         contents = [
-            storage_of(self.shared[index] if index in copied else buffer).read_on_host()
+            storage_of(self.shared[index] if index in copied else buffer)
             for index, buffer in enumerate(_cdr.buffers_in(message))
         ]
         return self._serialize(message, contents)
 
-    def _serialize(self, message: Message, contents: list[HostBytes]) -> Payload:
+    def _serialize(self, message: Message, contents: Sequence[_cdr.Content]) -> Payload:
         storage = None
 
         def allocate(size: int) -> memoryview:
@@ -108,6 +109,6 @@ class Outgoing:
                     view = storage.host_view(writable=True)
                     assert view is not None
                     return view.data
-            return memoryview(bytearray(size))
+            return _cdr.in_own_memory(size)
 
         return Payload(_cdr.serialize(message, contents, allocate), storage)

@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -107,6 +108,13 @@ def test_the_default_of_every_type_survives_cdr():
 def test_cdr_agrees_with_an_independent_encoder_and_reads_back_equal(message):
     assert to_cdr(message) == reference_cdr(message)
     assert _cdr.deserialize(to_cdr(message), type(message)) == message
+
+
+@MORE
+@given(messages(lambda kind: kind._has_buffers), st.integers(0, 4))
+def test_buffers_that_are_copied_straight_into_place_give_the_same_cdr(message, large_from):
+    with mock.patch.object(_cdr, "_LARGE_BYTES", large_from + 1):
+        assert to_cdr(message) == reference_cdr(message)
 
 
 @MORE

@@ -30,14 +30,14 @@ def work(monkeypatch):
     done = collections.Counter()
     download, serialize = CudaStorage.download, _cdr.serialize
 
-    def counted_download(storage):
+    def counted_download(storage, target):
         done["downloads"] += 1
-        return download(storage)
+        return download(storage, target)
 
-    def counted_serialize(message, contents, allocate):
-        if any(map(len, contents)):
+    def counted_serialize(message, contents, *allocate):
+        if any(each.size for each in contents):
             done["serialisations"] += 1
-        return serialize(message, contents, allocate)
+        return serialize(message, contents, *allocate)
 
     monkeypatch.setattr(CudaStorage, "download", counted_download)
     monkeypatch.setattr(_cdr, "serialize", counted_serialize)
@@ -161,7 +161,7 @@ def test_nor_do_they_wait_for_the_bytes_to_be_made(shareable, router, nodes, aud
     serialize = Outgoing._serialize
 
     def held_up(outgoing, message, contents):
-        if any(map(len, contents)):
+        if any(each.size for each in contents):
             reached.set()
             if not go_on.wait(PATIENCE_SEC):
                 timed_out.set()

@@ -196,7 +196,7 @@ def test_a_departed_subscriber_costs_no_more_downloads(cuda, nodes, spawn, monke
     plain.kill()
     until(lambda: publisher.get_subscription_count() == 1)
     message, downloads = frame(1), []
-    monkeypatch.setattr(storage_of(message.data), "download", lambda: downloads.append(1))
+    monkeypatch.setattr(storage_of(message.data), "download", downloads.append)
     publisher.publish(message)
     until(lambda: messages, node)
     assert not downloads

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from rosbuf._process import Descriptor
 from rosbuf._storage import HostBytes, Outcome, Write
 from rosbuf.backends.base import Block, BlockStorage
@@ -93,10 +91,8 @@ class CudaStorage(BlockStorage):
     def host_view(self, *, writable: bool) -> None:
         return None
 
-    def download(self) -> HostBytes:
-        data = np.empty(self.size, np.uint8)
-        self.backend.streams.transfer(data.ctypes.data, self.block.address, self.size)
-        return data
+    def download(self, target: HostBytes) -> None:
+        self.backend.streams.transfer(target.ctypes.data, self.block.address, self.size)
 
     def upload(self, data: HostBytes) -> None:
         self.backend.streams.transfer(self.block.address, data.ctypes.data, self.size)
