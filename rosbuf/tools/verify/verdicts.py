@@ -16,6 +16,10 @@ _LEAST_GROWTH = {MEMORY: 2**19, GPU_MEMORY: 2**19, DESCRIPTORS: 2, INPUTS_HELD: 
 _PAYLOAD_SHARE = 8  # a node may shrink a frame before it copies it
 _SMALL_TRANSFER_BYTES = 1024
 _SLOWER_FACTOR, _SLOWER_MS = 1.5, 2.0
+_ABOUT_ROUNDING = (
+    ". Two processes may round differently on a GPU, and a threshold makes jumps of that: compare in full "
+    "precision, with thresholds off. If they still differ, look for work on the wrong stream"
+)
 
 
 class Verdict(NamedTuple):
@@ -45,7 +49,8 @@ def results(setups: Sequence[Observation], tolerance: float) -> Verdict:
             difference, gap = compare(expected, other.outputs[frame](), tolerance)
             if difference:
                 where = f"the {other.name} set-up differs from the {reference.name} one at frame {frame + 1}"
-                return Verdict("results", "failed", f"{where}: {difference}")
+                advice = _ABOUT_ROUNDING if gap > tolerance and setups[-1].backend == "cuda" else ""
+                return Verdict("results", "failed", f"{where}: {difference}{advice}")
             largest = max(largest, gap)
         payload = {path: values for path, values in expected.items() if not path.startswith("header.")}
         first = first or payload

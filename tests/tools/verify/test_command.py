@@ -16,6 +16,8 @@ TOPICS = ["--input", "image", "--output", "/inverted"]
 QUICK = ["--frames", "9", "--parallel", "--json"]
 DEPTH_TOPICS = ["--input", "/depth_anything_v3/input/image", "--output"]
 DEPTH_NODE = [sys.executable, "-m", "depth", "node", "--ros-args", "-p", "model:=demo"]
+# Two processes may choose different kernels, whose rounding then moves a pixel across the sky's threshold.
+WITHOUT_JUMPS = ["-p", "sky_threshold:=1000000.0", "-p", "precision:=fp32"]
 
 
 def verify(program, *options, topics=TOPICS, env=None):
@@ -242,7 +244,7 @@ def test_a_bad_option_is_refused_before_anything_starts(options, message):
 @pytest.mark.parametrize("output", ["depth_image", "point_cloud"])
 def test_the_depth_node_passes(output):
     topics = [*DEPTH_TOPICS, f"/depth_anything_v3/output/{output}"]
-    result = verify(DEPTH_NODE, "--size", "320x240", topics=topics)
+    result = verify([*DEPTH_NODE, *WITHOUT_JUMPS], "--size", "320x240", topics=topics)
     assert not_passed(result) == {}
     assert "says little" not in verdicts(result)["results"]["detail"]
 
@@ -250,8 +252,7 @@ def test_the_depth_node_passes(output):
 @pytest.mark.gpu
 def test_the_depth_node_passes_on_the_gpu():
     topics = [*DEPTH_TOPICS, "/depth_anything_v3/output/depth_image"]
-    # Two processes may choose different half-precision kernels.
-    result = verify(DEPTH_NODE, "--tolerance", "0.1", topics=topics, env=environment())
+    result = verify([*DEPTH_NODE, *WITHOUT_JUMPS], "--tolerance", "0.1", topics=topics, env=environment())
     assert not_passed(result) == {}
     assert verdicts(result)["backend"]["detail"] == "input on cuda, output on cuda"
 

@@ -71,6 +71,16 @@ def test_a_sound_node_passes_every_verdict(changes):
     assert not_passed(**changes) == []
 
 
+def test_rounding_is_offered_as_a_cause_only_of_numbers_that_differ_on_a_gpu():
+    other_fields = dict.fromkeys(range(FRAMES), lambda: {"points": np.zeros(1)})
+    cases = [
+        {"outputs": outputs(3, 5)},
+        {"outputs": outputs(3, 5), "backend": "shm"},
+        {"outputs": other_fields},
+    ]
+    assert ["thresholds off" in not_passed(**each)[0] for each in cases] == [True, False, False]
+
+
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
