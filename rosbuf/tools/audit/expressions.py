@@ -33,6 +33,7 @@ from rosbuf.tools.audit.world import World
 _METADATA = {"shape", "dtype", "size", "nbytes", "itemsize", "ndim", "strides", "device", "is_cuda", "header"}
 _METADATA |= {"height", "width", "rows", "cols", "step", "flags", "names"}
 _MAX_NAME_PARTS = 6
+_CALLS_ITS_ARGUMENT = {"map": 0, "to_thread": 0, "run_in_executor": 1}  # at this position
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
@@ -225,6 +226,10 @@ class Evaluator(ABC):
         keywords = {each.arg or "**": self.evaluate(each.value) for each in node.keywords}
         if len(positional) > 1 and "builtins.getattr" in callee.names:
             return self._dynamic_attribute(node, *positional)
+        if len(positional) == len(node.args) == 3 and "builtins.setattr" in callee.names:
+            return self._set_dynamic_attribute(node, *positional[1:])
+        if (result := self._call_through(node, positional, keywords)) is not None:
+            return result
 
         result = self.invoke(node, callee, positional, keywords)
         if result is not None:
@@ -236,6 +241,27 @@ class Evaluator(ABC):
             self.world.cannot_follow(node, "the name of the field is computed at run time")
         spelled = (ast.copy_location(ast.Attribute(node.args[0], each), node) for each in name.strings)
         return join([*(self._attribute(each, base) for each in spelled), *default]) | UNKNOWN
+
+    def _set_dynamic_attribute(self, node: ast.Call, name: Value, value: Value) -> Value:
+        if not name.strings and fields.is_from_a_message(value):
+            self.world.cannot_follow(node, "the name of the attribute is computed at run time")
+        for each in name.strings:
+            self.assign(ast.copy_location(ast.Attribute(node.args[0], each), node), value)
+        return UNKNOWN
+
+    def _call_through(
+        self, node: ast.Call, positional: list[Value], keywords: dict[str, Value]
+    ) -> Value | None:
+        """Calls such as `map(f, items)`, which give what a function of this file returns."""
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        position = _CALLS_ITS_ARGUMENT.get(name, len(positional))
+        if position >= len(positional):
+            return None
+        function, *arguments = positional[position:]
+        if name != "map":
+            return self.invoke(node, function, arguments, keywords)
+        result = self.invoke(node, function, [element_of(each) for each in arguments], {})
+        return None if result is None else self.world.container(node, result)
 
 
 def dotted(node: ast.expr) -> str | None:

@@ -19,7 +19,6 @@ from rosbuf.tools.audit.values import (
     facts_in,
     join,
     pointing_at,
-    subscriptions_in,
     tuple_of,
 )
 from rosbuf.tools.audit.world import Context, Phase, World
@@ -152,10 +151,9 @@ class Program:
             positional = [pointing_at(function.bound_to), *positional]
         if self._stack.count(node) > 1 or len(self._stack) >= _MAX_CALL_DEPTH:
             arguments = [*positional, *keywords.values()]
-            facts = facts_in(*arguments)
-            if node not in self._stack and subscriptions_in(facts | fields.received_in(*arguments)):
+            if node not in self._stack and fields.is_from_a_message(*arguments):
                 world.cannot_follow(site, f"calls nest more than {_MAX_CALL_DEPTH} deep here")
-            return UNKNOWN | Value(facts=facts)
+            return UNKNOWN | Value(facts=facts_in(*arguments))
         key = node, tuple(positional), tuple(keywords.items()), world.context
         if key not in self._results:
             self._called.add(node)

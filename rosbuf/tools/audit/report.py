@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 
+from rosbuf.tools._children import printable
+
 _FORMAT_VERSION = 1
 
 
@@ -104,7 +106,7 @@ class Report:
             f"{verdict}: {found} in "
             f"{_count(self.files, 'file')}, with {_count(self.subscriptions, 'subscription')} to uint8[] data"
         )
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
 
 def _described(finding: Finding) -> list[str]:
@@ -120,8 +122,3 @@ def _where(file: str, line: int) -> str:
 
 def _count(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
-
-
-def _printable(line: str) -> str:
-    """File names and quoted code may hold control characters, which a terminal would obey."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -237,7 +237,9 @@ class Frame(Evaluator):
             self.variables = {name: join(each.get(name, NOTHING) for each in reached) for name in kept}
 
     def _branch(self, node: ast.If) -> None:
-        switch, start = self.evaluate(node.test).switch, self.variables
+        condition = self.evaluate(node.test)
+        streams.check_condition(self.world, node.test, condition)
+        switch, start = condition.switch, self.variables
         taken = self._alternative(start, node.body, switch > 0)
         other = self._alternative(start, node.orelse, switch < 0)
         self._merge([taken, other])

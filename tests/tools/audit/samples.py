@@ -6,7 +6,7 @@ import textwrap
 from rosbuf.tools.audit.run import audit
 
 IMPORTS = """\
-import functools, queue, threading
+import asyncio, functools, queue, threading
 import cupy as cp, cv2, message_filters, numpy as np, pycuda.driver as cuda, rclpy, rosbuf, torch
 from cuda.bindings import driver, runtime as cudart
 from cv_bridge import CvBridge

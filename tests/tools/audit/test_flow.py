@@ -17,6 +17,10 @@ ROUTES = {
     "each call apart": f"same = lambda x: x\ncp.asarray(same(1))\ncp.asarray(same(x=msg.data)){UPLOAD}",
     "recursion": f"def f(x):\n    return f(x) if x else x\ncp.asarray(f(msg.data)){UPLOAD}",
     "aliases": f"from cupy import asarray as send\nalso = send\nalso(getattr(msg, 'data')){UPLOAD}",
+    "setattr": f"setattr(self, 'latest', msg)\ncp.asarray(self.latest.data){UPLOAD}",
+    "map": f"for each in map(lambda m: m.data, [msg]):\n    cp.asarray(each){UPLOAD}",
+    "asyncio": f"cp.asarray(asyncio.to_thread(lambda m: m.data, msg)){UPLOAD}",
+    "executors": f"cp.asarray(self.loop.run_in_executor(None, lambda m: m.data, msg)){UPLOAD}",
     "threads": f"def work(m):\n    cp.asarray(m.data){UPLOAD}\nthreading.Thread(target=work, args=(msg,))",
 }
 
@@ -60,6 +64,15 @@ def test_partials_and_synchronisers_give_each_parameter_its_own_message(tmp_path
     assert check(tmp_path, sample).subscriptions == 2
 
 
+def test_waiting_for_one_message_counts_as_a_subscription(tmp_path):
+    sample = f"""
+        from rclpy.wait_for_message import wait_for_message
+        _, image = wait_for_message(Image, Node("n"), "a"){OPTION}
+        cp.asarray(image.data){UPLOAD}
+    """
+    assert check(tmp_path, sample).subscriptions == 1
+
+
 def test_only_uint8_fields_are_followed_nested_ones_included(tmp_path):
     sample = f"""
         from stereo_msgs.msg import *
@@ -98,7 +111,10 @@ def test_it_says_what_it_could_not_follow(tmp_path):
         node.create_subscription(Image, "a", elsewhere.callback, 1)
         node.create_subscription(Image, "b", lambda m: elsewhere.process(m), 1)
         node.create_subscription(Frame, "c", lambda m: None, 1)
+        node.create_subscription(Image, "d", lambda m: setattr(node, m.header.frame_id, m), 1)
+        node.create_subscription(Image, "e", lambda m: functools.reduce(lambda a, b: a, [m]), 1)
     """
     notes = [note.message for note in check(tmp_path, sample).not_followed]
-    for note, words in zip(notes, ["callback", "`elsewhere.process`", "definition"], strict=True):
+    causes = ["callback", "`elsewhere.process`", "definition", "attribute", "`functools.reduce`"]
+    for note, words in zip(notes, causes, strict=True):
         assert words in note

@@ -15,6 +15,11 @@ READ = "with rosbuf.from_input_buffer(msg.data, self.stream) as source:\n    "
         "torch.as_tensor(host, device=torch.device(f'cuda:{self.index}'))",
         "torch.empty(9, device='cuda').copy_(torch.from_numpy(host))",
         "cp.asarray(cv2.resize(host, (2, 2)) / 255)",
+        "torch.from_numpy(host).type(torch.float16).cuda()",
+        "torch.from_numpy(host).type(torch.cuda.FloatTensor)",
+        "torch.from_numpy(host).to(torch.ones(1, device='cuda'))",
+        "torch.ones(1, device='cuda').new_tensor(host)",
+        "torch.cuda.FloatTensor(host)",
         "cp.empty(9).set(host)",
         "cuda.memcpy_htod_async(cuda.mem_alloc(9), host, self.stream)",
         "cudart.cudaMemcpy(self.to, host.ctypes.data, 9, cudart.cudaMemcpyKind.cudaMemcpyHostToDevice)",
@@ -59,6 +64,7 @@ def test_a_download_is_judged_by_where_it_ends(tmp_path, code):
         "msg.header.frame_id.encode().tobytes()",
         "self.pub.publish(Image(data=rosbuf.buffer_from(source.array() + 1)))",
         "source.array(copy=True)[0] = 1",
+        "if source.array().shape[0] > 1 and source.array() is not None: pass",
     ],
 )
 def test_what_only_looks_like_a_copy_is_not_reported(tmp_path, code):
@@ -103,7 +109,13 @@ def test_a_lazy_nodes_only_output_is_not_optional(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "code", ["self.stream.synchronize()", "source.tensor().max().item()", "float(source.array().mean())"]
+    "code",
+    [
+        "self.stream.synchronize()",
+        "source.tensor().max().item()",
+        "float(source.array().mean())",
+        "if source.array().max() > 1: pass",
+    ],
 )
 def test_a_host_wait_is_reported_without_failing(tmp_path, code):
     assert check(tmp_path, node(f"{READ}{code}  # expect: host-sync/wait", shares=True)).exit_status == 0
@@ -144,6 +156,14 @@ def test_work_must_be_ordered_with_its_handles_stream(tmp_path, code, is_wrong):
 def test_a_write_is_a_fault_in_received_data_but_not_in_a_copy(tmp_path, code):
     check(tmp_path, node(f"{READ}view = source.array(); {code}  # expect: received-write/fault", shares=True))
     check(tmp_path, node(f"{READ}view = source.array().copy(); {code}", shares=True))
+
+
+@pytest.mark.parametrize(
+    "view", ["np.asarray(msg.data, dtype=np.uint8)", "np.ndarray((2, 2), dtype=np.float32, buffer=msg.data)"]
+)
+def test_a_view_that_names_its_type_is_still_received_data(tmp_path, view):
+    check(tmp_path, node(f"{view}[0] = 0  # expect: received-write/fault"))
+    check(tmp_path, node("np.asarray(msg.data, dtype=np.float32)[0] = 0"))
 
 
 def test_host_access_is_a_fault_once_other_backends_are_accepted(tmp_path):

@@ -62,9 +62,13 @@ def rule(call: Call) -> Value:
         return original if original.all(Sort.MESSAGE) or not original.facts else data(original.facts)
     if call.name == "get_backend_type":
         return fields.BACKEND_NAME
-    if _BINDS_ADDRESSES.fullmatch(call.name) or (call.receiver.facts and call.name in _SIZES):
+    if _BINDS_ADDRESSES.fullmatch(call.name) or (call.receiver.facts and _asks_for_a_size(call)):
         return UNKNOWN
     return _allocation(call) or _view(call) or _in_place(call) or _computation(call)
+
+
+def _asks_for_a_size(call: Call) -> bool:
+    return call.name in _SIZES and not (call.name == "type" and call.arguments)  # PyTorch's converts
 
 
 def _package_place(call: Call) -> Place | None:
@@ -106,7 +110,9 @@ def _view(call: Call) -> Value | None:
         source = call.argument(None, "buffer") if call.name == "ndarray" else call.argument(0, "buffer")
     else:
         return None
-    if not source.facts or (call.name != "frombuffer" and "dtype" in call.keywords):
+    dtype = call.argument(None, "dtype")
+    keeps_bytes = at(source.facts, Place.FIELD) and "numpy.uint8" in dtype.names
+    if not source.facts or not (dtype is NOTHING or keeps_bytes or call.name in ("frombuffer", "ndarray")):
         return None
     return fields.as_host_view(call.world, call.node, source)
 
@@ -144,6 +150,10 @@ def _computation(call: Call) -> Value:
         return call.opaque_result() | (data({Fact(Place.DEVICE, None)}) if makes_device_array else NOTHING)
     if call.name == "get" and call.positional:
         return element_of(call.receiver)
+    if any(each.functions for each in call.arguments) and fields.is_from_a_message(*call.arguments):
+        world.cannot_follow(
+            call.node, f"{call.label} may pass received data to the function that it is given"
+        )
 
     if _is_known(call) or (call.receiver.facts and not subscriptions_in(facts_in(*inputs[1:]) | messages)):
         fields.read_on_host(world, call.node, facts)

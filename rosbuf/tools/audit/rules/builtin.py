@@ -19,6 +19,7 @@ _CONTAINER_MODULES = ("collections", "queue", "asyncio", "multiprocessing")
 _CONTAINERS = {"deque", "defaultdict", "OrderedDict", "Queue", "LifoQueue", "SimpleQueue", "PriorityQueue"}
 _ADDERS = {"append", "appendleft", "add", "put", "put_nowait"}
 _GETTERS = {"get", "get_nowait", "pop", "popleft", "setdefault"}
+_SCHEDULERS = {"submit", "create_task", "call_soon", "call_soon_threadsafe"}
 _LOG_LEVELS = {"debug", "info", "warn", "warning", "error", "fatal", "exception"}
 _ABOUT_THE_OBJECT = ("len", "print", "str", "repr", "isinstance", "hasattr", "type", "id", "range", "format")
 
@@ -91,7 +92,7 @@ def _deferred_call(call: Call) -> Value | None:
         world.call_back(call.argument(1, "callback"))
     elif call.name in ("Thread", "Process") and "target" in call.keywords:
         world.call_back(call.keywords["target"], *call.argument(None, "args").items)
-    elif call.name in ("submit", "create_task") and call.argument(0).functions:
+    elif call.name in _SCHEDULERS and call.argument(0).functions:
         world.call_back(*call.positional)
     else:
         return None

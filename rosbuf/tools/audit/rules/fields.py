@@ -84,6 +84,10 @@ def received_in(*values: Value) -> Facts:
     return frozenset(fact for message in messages for fact in _as_received(message))
 
 
+def is_from_a_message(*values: Value) -> bool:
+    return bool(subscriptions_in(facts_in(*values) | received_in(*values)))
+
+
 def read_field(world: World, message: Thing, name: str) -> Value:
     message_type, received = message.detail
     if _is_buffer(message, name):

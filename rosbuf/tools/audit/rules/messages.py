@@ -35,6 +35,8 @@ def rule(call: Call) -> Value | None:
     if call.name == "create_subscription":
         _register(call, call.argument(2, "callback"), [_subscribe(call, call.argument(0, "msg_type"))])
         return UNKNOWN
+    if call.name == "wait_for_message":
+        return tuple_of([UNKNOWN, _subscribe(call, call.argument(0, "msg_type"))])
     if call.name in ("create_publisher", "create_lifecycle_publisher"):
         types = fields.message_types(call.argument(0, "msg_type"))
         return pointing_at(*(call.world.thing(Sort.PUBLISHER, call.node, each) for each in types))

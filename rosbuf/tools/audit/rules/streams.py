@@ -8,6 +8,7 @@ from rosbuf.tools.audit.report import Kind
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
     UNKNOWN,
+    Fact,
     Place,
     Sort,
     Thing,
@@ -19,7 +20,7 @@ from rosbuf.tools.audit.values import (
     things_in,
     tuple_of,
 )
-from rosbuf.tools.audit.world import StreamScope, World
+from rosbuf.tools.audit.world import StreamScope, World, quote
 
 _CREATES = re.compile(r"(cuda_)?Stream|create_stream")
 _CREATES_WITH_STATUS = re.compile(r"cu(da)?StreamCreate\w*")
@@ -78,6 +79,13 @@ def wait(call: Call) -> None:
     call.world.record(
         Kind.HOST_SYNC, call.node, message, call.facts, matters=call.world.is_per_message(call.facts)
     )
+
+
+def check_condition(world: World, node: ast.expr, value: Value) -> None:
+    """Branching on a number that the GPU computes, as `if x.max() > 1` does, waits for it."""
+    if isinstance(node, ast.Compare | ast.Call) and value.facts == {Fact(Place.DEVICE, None)}:
+        message = f"testing {quote(node)} makes the host wait for the GPU"
+        world.record(Kind.HOST_SYNC, node, message, matters=world.is_per_message())
 
 
 def streams_of(world: World, value: Value) -> Value:

@@ -27,6 +27,7 @@ _MEMCPY = re.compile(r"(cu|cuda)?memcpy(?!\w*peer)\w*", re.IGNORECASE)
 _TO_DEVICE = re.compile(r"htod|HostToDevice", re.IGNORECASE)
 _TO_HOST = re.compile(r"dtoh|DeviceToHost", re.IGNORECASE)
 _DEVICE_WORD = re.compile(r"dev|cuda|gpu", re.IGNORECASE)
+_CUDA_TENSOR_TYPE = re.compile(r"torch\.cuda\.\w+Tensor")
 _UPLOADERS = {"to_gpu", "to_gpu_async", "cudaFromNumpy", "cuda_GpuMat", "GpuMat"}
 _CUPY_CONVERTERS = {"array", "asarray", "asanyarray", "ascontiguousarray", "frombuffer"}
 _UPLOAD_METHODS = {"set", "set_async", "copy_from_host", "copy_from_host_async", "copy_to_device"}
@@ -102,6 +103,8 @@ def _upload(call: Call) -> Value | None:
     name, receiver, first = call.name, call.receiver, call.argument(0, "data", "obj", "a", "arr", "ary")
     if name in _UPLOADERS or (name == "to_device" and call.is_from("numba")):
         return _to_device(call, first) | pointing_at(call.world.thing(Sort.ARRAY, call.node))
+    if any(map(_CUDA_TENSOR_TYPE.fullmatch, call.names)):
+        return _to_device(call, first)
     if name in _CUPY_CONVERTERS and call.is_from("cupy"):
         result = _to_device(call, first)
         return data(result.facts) if name == "array" else result
@@ -110,7 +113,9 @@ def _upload(call: Call) -> Value | None:
         return _to_device(call, first) if place is Place.DEVICE else None
     if not call.is_method or receiver.all(Sort.INSTANCE):
         return None
-    if name == "cuda":
+    is_like_device_tensor = name in ("to", "type_as") and at(first.facts, Place.DEVICE)
+    is_cuda_type = name == "type" and any(map(_CUDA_TENSOR_TYPE.fullmatch, first.names))
+    if name == "cuda" or is_like_device_tensor or is_cuda_type:
         return _to_device(call, receiver)
     if name == "to":
         place = requested_place(call.argument(0, "device"), call.expression(0, "device"))
@@ -120,6 +125,8 @@ def _upload(call: Call) -> Value | None:
     on_device = at(receiver.facts, Place.DEVICE)
     if (name == "upload" and (on_device or facts_in(first))) or (name in _UPLOAD_METHODS and on_device):
         return _explicit_upload(call, receiver, call.receiver_expression, first)
+    if name == "new_tensor" and on_device:
+        return _to_device(call, first)
     if name == "copy_":
         writes.copy_into(call, receiver, call.receiver_expression, first)
         return receiver
