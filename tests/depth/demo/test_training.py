@@ -27,6 +27,7 @@ def script():
     torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_training_lowers_the_loss_and_its_file_computes_what_was_trained(script, tmp_path):
     torch.manual_seed(0)
     size = script.SIZES[0]
