@@ -1,6 +1,5 @@
 """Finds each image its CameraInfo."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from rosbuf.msg import CameraInfo
 
 _INFOS_KEPT = 10
-_PATIENCE_SEC = 0.5
+# Counted, and not timed: a process that has been held up has not yet read what came meanwhile.
+_PATIENCE_CHECKS = 3
 _SAME_FRAME_NANOSECONDS = 10**8
 
 
@@ -16,7 +16,7 @@ class CalibrationPairing:
     """An image takes the CameraInfo with its own stamp, or else the nearest.
 
     Most drivers stamp both alike, and the two may arrive in either order, so an image waits for its own:
-    until a later message or `_PATIENCE_SEC` shows that none is coming. Other drivers send a calibration
+    until a later message or a short silence shows that none is coming. Other drivers send a calibration
     once, seldom or by another clock, and after that first wait their images go on at once.
     """
 
@@ -25,7 +25,7 @@ class CalibrationPairing:
         self._infos: deque[tuple[int, CameraInfo]] = deque(maxlen=_INFOS_KEPT)
         self._in_step = True
         self._waiting: Any = None  # the latest image, if it has not gone on yet
-        self._waiting_since = 0.0
+        self._checks_waited = 0
         self._stamp: int | None = None  # of the latest image
         self._shape: object = None
 
@@ -42,7 +42,7 @@ class CalibrationPairing:
         self._stop_waiting()
         shape = getattr(image, "width", None), getattr(image, "height", None)
         resized, self._shape = shape != self._shape, shape  # then the old calibration will not do
-        self._waiting, self._stamp, self._waiting_since = image, _stamp(image), time.monotonic()
+        self._waiting, self._stamp, self._checks_waited = image, _stamp(image), 0
         if any(stamp == self._stamp for stamp, _ in reversed(self._infos)) or not (self._in_step or resized):
             self._stop_waiting()
 
@@ -58,11 +58,12 @@ class CalibrationPairing:
 
     def check_patience(self) -> None:
         """To be called several times a second."""
+        self._checks_waited += 1
         if self._infos and self._out_of_patience():
             self._stop_waiting()
 
     def _out_of_patience(self) -> bool:
-        return self._waiting is not None and time.monotonic() > self._waiting_since + _PATIENCE_SEC
+        return self._waiting is not None and self._checks_waited >= _PATIENCE_CHECKS
 
     def _stop_waiting(self) -> None:
         image, self._waiting = self._waiting, None
