@@ -14,7 +14,7 @@ import rosbuf
 from depth.engines import ENGINE_NAMES, PRECISIONS
 from depth.errors import DepthError
 from depth.export import export_onnx
-from depth.geometry import Size
+from depth.geometry import NETWORK_SIDE_LIMIT, PATCH_SIZE, Size
 from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
 from depth.results.kinds import DEFAULT_KINDS, KINDS
 from depth.weights import DEFAULT_MODEL
@@ -24,6 +24,7 @@ _MODEL_HELP = (
     "demo, which knows only the demo's scenes; or seeded-small or seeded-large, which are untrained."
 )
 _ROS_ARGS = "--ros-args"
+_ROS_OPTIONS = ("-p", "--param", "--params-file", "-r", "--remap", "--log-level")
 _Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 app = typer.Typer(
@@ -45,6 +46,8 @@ class _TakesRosArguments(TyperCommand):
             inside = inside or word == _ROS_ARGS
             (for_node if inside and word != "--help" else own).append(word)
             inside = inside and word != "--"
+        if stray := [word for word in own if word in _ROS_OPTIONS]:
+            ctx.fail(f"{stray[0]} is for the node; put {_ROS_ARGS} before it")
         ctx.meta[_ROS_ARGS] = for_node
         return super().parse_args(ctx, own)
 
@@ -149,7 +152,10 @@ def export(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.onnx", help="The file to write.")],
     size: Annotated[
-        str, typer.Option(metavar="HEIGHTxWIDTH", help="Multiples of 14, at most 2016.")
+        str,
+        typer.Option(
+            metavar="HEIGHTxWIDTH", help=f"Multiples of {PATCH_SIZE}, at most {NETWORK_SIDE_LIMIT}."
+        ),
     ] = "280x504",
     precision: Annotated[
         str, typer.Option(metavar="|".join(PRECISIONS), help="Inside the graph; its ends are always float32.")
@@ -159,8 +165,9 @@ def export(
     sides = re.fullmatch(r"(\d{1,9})x(\d{1,9})", size)
     if sides is None:
         raise DepthError(f"--size is '{size}'; give HEIGHTxWIDTH, such as 280x504")
-    export_onnx(model, Size(*map(int, sides.groups())), precision, output)
-    print(f"Wrote {model} at {size} in {precision} to {output}")
+    network = Size(*map(int, sides.groups()))
+    export_onnx(model, network, precision, output)
+    print(f"Wrote {model}, {network.width} wide and {network.height} high, in {precision} to {output}")
 
 
 def _tidy_up_when_terminated() -> None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 PATCH_SIZE = 14
 LONGEST_NETWORK_SIDE = 504
+# Four times the usual side. The position table grows with the area, and an ONNX file holds 2 GiB.
+NETWORK_SIDE_LIMIT = 2016
 # The network answers as if every camera had this focal length, in pixels of its own input.
 CANONICAL_FOCAL = 300.0
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import rosbuf
 from depth.cameras import check_image, decompress, intrinsics_of, is_rectified
+from depth.caveats import with_caveat
 from depth.cloud import build_cloud
-from depth.engines import EngineBuilder
+from depth.engines import CPU_ENGINE, EngineBuilder
 from depth.errors import UnusableFrameError
 from depth.estimator import DepthEstimator, Frame
 from depth.geometry import Size
@@ -159,7 +160,7 @@ class DepthNode(rosbuf.Node):
         if (blank := self._estimator.blank_frames) > self._blank_frames_told:
             self._blank_frames_told = blank
             cure = "check the model's file"
-            if self._settings.precision != "fp32":
+            if self._settings.precision != "fp32" and self.engine_name != CPU_ENGINE:
                 cure = "half precision may have overflowed, so raise it with -p precision:=fp32"
             self._warn(f"the network gave only NaN, or no valid depth, for {blank} frame(s) so far; {cure}")
 
@@ -185,7 +186,7 @@ def run_node(ros_args: list[str]) -> None:
         ):
             node.get_logger().info(
                 f"ready to turn {node.image_subscription.topic_name} into {node.depth_publisher.topic_name} "
-                f"with {node.model_name}{'' if node.trained else ' (untrained)'} on {node.engine_name}"
+                f"with {with_caveat(node.model_name, node.trained)} on {node.engine_name}"
             )
             node.spin()
     finally:

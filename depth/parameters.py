@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import rosbuf
-from depth.geometry import PATCH_SIZE, Size
+from depth.geometry import NETWORK_SIDE_LIMIT, PATCH_SIZE, Size
 from depth.processing.base import SkyFill
 from depth.weights import DEFAULT_MODEL
 
@@ -28,7 +28,6 @@ _READ_AT_START = (
 )
 # Launch files give these to every node. Outputs carry the image's stamp, so no clock matters here.
 _STANDARD = ("use_sim_time", "start_type_description_service")
-_LONGEST_NETWORK_SIDE = 2016
 _GREATEST_DOWNSAMPLING = 10_000
 _FARTHEST_METRES = 1e6
 _SLIP_OF_THE_PEN = 0.85  # how alike two names are, by difflib
@@ -81,11 +80,11 @@ class Settings:
                 self._refuse(name, "text without a NUL character")
         if self.network_width or self.network_height:
             for name in ("network_width", "network_height"):
-                if getattr(self, name) not in range(PATCH_SIZE, _LONGEST_NETWORK_SIDE + 1, PATCH_SIZE):
+                if getattr(self, name) not in range(PATCH_SIZE, NETWORK_SIDE_LIMIT + 1, PATCH_SIZE):
                     self._refuse(
                         name,
                         f"both network_width and network_height as multiples of {PATCH_SIZE} up to "
-                        f"{_LONGEST_NETWORK_SIDE}, such as 504 and 280, or both as 0 to follow the camera",
+                        f"{NETWORK_SIDE_LIMIT}, such as 504 and 280, or both as 0 to follow the camera",
                     )
 
     def _refuse(self, name: str, wanted: str) -> NoReturn:

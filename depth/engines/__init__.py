@@ -1,7 +1,7 @@
 """The ways to run the network, and the choice among them."""
 
 from depth.engines.base import PRECISIONS, Engine
-from depth.engines.builder import ENGINE_NAMES, EngineBuilder, check_engine
+from depth.engines.builder import CPU_ENGINE, ENGINE_NAMES, EngineBuilder, check_engine
 from depth.engines.self_check import Agreement
 
-__all__ = ["ENGINE_NAMES", "PRECISIONS", "Agreement", "Engine", "EngineBuilder", "check_engine"]
+__all__ = ["CPU_ENGINE", "ENGINE_NAMES", "PRECISIONS", "Agreement", "Engine", "EngineBuilder", "check_engine"]

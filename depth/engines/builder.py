@@ -7,15 +7,16 @@ import rosbuf
 from depth.engines import onnx_runtime
 from depth.engines.base import Engine, Log, check_precision, import_cupy
 from depth.engines.self_check import Agreement, EngineRefusedError, compare
-from depth.engines.sources import PlanFile, Weights, check_size, open_source
+from depth.engines.sources import PlanFile, Weights, check_size, open_network
 from depth.engines.tensorrt.factory import TensorRtFactory, load_plan_file
 from depth.errors import DepthError
 from depth.geometry import Size
 from depth.weights import DEFAULT_MODEL
 
 _GPU_ENGINES = ("tensorrt", "torch")  # fastest first
-_CPU_ENGINE = "onnxruntime"
-ENGINE_NAMES = ("auto", *_GPU_ENGINES, _CPU_ENGINE)
+CPU_ENGINE = "onnxruntime"
+ENGINE_NAMES = ("auto", *_GPU_ENGINES, CPU_ENGINE)
+_USE_WEIGHTS = f"leave onnx_path empty and give weights as `model`, such as {DEFAULT_MODEL}"
 
 _Build = Callable[[Size], Engine]
 
@@ -43,22 +44,22 @@ class EngineBuilder:
             raise DepthError(f"no engine '{engine}': choose one of {', '.join(ENGINE_NAMES)}")
         if engine in _GPU_ENGINES and not gpu_in_use:
             raise DepthError(
-                f"the {engine} engine needs a GPU and none is in use; choose {_CPU_ENGINE} or auto"
+                f"the {engine} engine needs a GPU and none is in use; choose {CPU_ENGINE} or auto"
             )
         check_precision(precision)
         self._named, self._precision, self._log = engine != "auto", precision, log
-        self.source = open_source(model, onnx_path)
+        self.source = open_network(model, onnx_path)
         if isinstance(self.source, PlanFile):
             if not gpu_in_use or engine not in ("auto", "tensorrt"):
                 raise DepthError(
                     f"{self.source.name} runs only with the tensorrt engine on a GPU; give its .onnx file, "
-                    "or leave onnx_path empty to use the weights of `model`"
+                    f"or {_USE_WEIGHTS}"
                 )
             self._untried = ["tensorrt"]
         elif self._named:
             self._untried = [engine]
         else:
-            self._untried = [*(_GPU_ENGINES if gpu_in_use else ()), _CPU_ENGINE]
+            self._untried = [*(_GPU_ENGINES if gpu_in_use else ()), CPU_ENGINE]
         self._take_next_engine()
         self.model_name = self.source.name
         self.trained = self.source.trained
@@ -119,9 +120,7 @@ class EngineBuilder:
             return TensorRtFactory(source, self._precision, retry_refused=self._named, log=self._log).build
         if name == "torch":
             if not isinstance(source, Weights):
-                raise DepthError(
-                    "PyTorch cannot run ONNX; leave onnx_path empty to use the weights of `model`"
-                )
+                raise DepthError(f"PyTorch cannot run ONNX; {_USE_WEIGHTS}")
             return _prepare_torch(source, self._precision)
         rosbuf.require("onnx", "depth")
         rosbuf.require("onnxruntime", "depth")

@@ -12,15 +12,13 @@ import numpy as np
 import rosbuf
 from depth.engines.base import PRECISIONS
 from depth.errors import DepthError
-from depth.geometry import LONGEST_NETWORK_SIDE, PATCH_SIZE, Size
+from depth.geometry import LONGEST_NETWORK_SIDE, NETWORK_SIDE_LIMIT, PATCH_SIZE, Size
 from depth.weights import load_model
 
 # A key in the metadata of an ONNX file that was exported from seeded weights.
 UNTRAINED_MARK = "rosbuf.untrained"
 
 _PLAN_SUFFIXES = (".engine", ".plan", ".trt")
-# Four times the usual side. The position table grows with the area, and an ONNX file holds 2 GiB.
-_LONGEST_SIDE = 2016
 
 
 class GraphSource(Protocol):
@@ -87,14 +85,19 @@ class PlanFile:
 Source: TypeAlias = GraphSource | PlanFile
 
 
-def open_source(model: str, onnx_path: str) -> Source:
-    if not onnx_path:
+def is_network_file(name: str) -> bool:
+    """Whether a model's name is that of a finished graph or engine, and not of weights."""
+    return name.lower().endswith((".onnx", *_PLAN_SUFFIXES))
+
+
+def open_network(model: str, onnx_path: str) -> Source:
+    if not (onnx_path or is_network_file(model)):
         return Weights(model)
-    path = Path(os.path.expanduser(onnx_path))
+    path = Path(os.path.expanduser(onnx_path or model))
     if not os.path.isfile(path):
+        absent = f"there is no file {os.path.abspath(path)}; name an .onnx or .engine file"
         raise DepthError(
-            f"onnx_path: there is no file {os.path.abspath(path)}; name an .onnx or .engine file, "
-            "or leave it empty to use the weights of `model`"
+            f"onnx_path: {absent}, or leave it empty to use the weights of `model`" if onnx_path else absent
         )
     if path.suffix.lower() in _PLAN_SUFFIXES:
         return PlanFile(path)
@@ -108,9 +111,9 @@ def open_source(model: str, onnx_path: str) -> Source:
 
 def check_size(size: Size) -> None:
     """Refuses a size that the network cannot be built at."""
-    if max(size) > _LONGEST_SIDE:
+    if max(size) > NETWORK_SIDE_LIMIT:
         raise DepthError(
-            f"the network's height and width can be at most {_LONGEST_SIDE}; give a smaller size"
+            f"the network's height and width can be at most {NETWORK_SIDE_LIMIT}; give a smaller size"
         )
     if any(side <= 0 or side % PATCH_SIZE for side in size):
         nearest = "x".join(str(max(1, round(side / PATCH_SIZE)) * PATCH_SIZE) for side in size)

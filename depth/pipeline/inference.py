@@ -7,7 +7,6 @@ from depth.node import CAMERA_INFO_TOPIC, CLOUD_TOPIC, DEBUG_TOPIC, DEPTH_TOPIC,
 from depth.pipeline.context import WorkerContext, describe_links
 from depth.pipeline.label import Label
 from depth.pipeline.settings import RunSettings
-from depth.weights import DEFAULT_MODEL
 from rosbuf.msg import CameraInfo, Image
 
 _LONGEST_REASON = 1000  # it may quote a recording's own strings
@@ -54,9 +53,7 @@ def _overrides(settings: RunSettings) -> dict[str, Any]:
     overrides = {"image_transport": "raw"}  # the camera has already decompressed
     if settings.engine is not None:
         overrides["engine"] = settings.engine
-    if settings.model is not None and settings.model.lower().endswith((".onnx", ".engine")):
-        overrides |= {"model": DEFAULT_MODEL, "onnx_path": settings.model}
-    elif settings.model is not None:
+    if settings.model is not None:
         overrides |= {"model": settings.model, "onnx_path": ""}
     return overrides
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from depth.caveats import with_caveat
 from depth.node import CLOUD_TOPIC
 from depth.results.kinds import place_of
 
@@ -37,7 +38,7 @@ class Report:
 
     def as_text(self) -> str:
         rows = [
-            ("model", self.model + ("" if self.trained else " (untrained: the depth means nothing)")),
+            ("model", with_caveat(self.model, self.trained)),
             ("engine", self.engine),
             ("focal length", f"{self.focal_px:.1f} px" + (" (assumed)" if self.focal_assumed else "")),
         ]

@@ -35,8 +35,11 @@ def test_the_node_gets_the_ros_arguments_as_typed(calls, words):
     assert calls == [(words.split(),)]
 
 
-def test_a_parameter_outside_the_ros_arguments_is_refused(calls):
-    assert invoke("node -p a:=1").exit_code == 2
+@pytest.mark.parametrize("line", ["node -p a:=1", "run in --out there --params-file node.yaml"])
+def test_a_parameter_outside_the_ros_arguments_is_refused_with_the_cure(calls, line):
+    result = invoke(line)
+    assert result.exit_code == 2
+    assert "is for the node; put" in result.output
     assert not calls
 
 

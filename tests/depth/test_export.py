@@ -2,16 +2,19 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from typer.testing import CliRunner
 
+from depth.cli import app
+from depth.errors import DepthError
 from tests.depth.command import assert_one_error_line, rosbuf_depth
 from tests.depth.reference import Reference
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", [pytest.param("fp32", marks=pytest.mark.slow), "fp16"])
 def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tmp_path, precision):
     path = tmp_path / "model.onnx"
     result = rosbuf_depth("export", "seeded-small", "--size", "280x504", "--precision", precision, "-o", path)
-    assert result.returncode == 0, result.stderr
+    assert "504 wide and 280 high" in result.stdout, result.stderr
     onnx.checker.check_model(path, full_check=True)
     weight_types = {tensor.data_type for tensor in onnx.load(path).graph.initializer} - {
         onnx.TensorProto.INT64
@@ -39,8 +42,17 @@ def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tm
         (["seeded-small", "--size", "140000x140000"], "at most 2016"),
         ([""], "no model ''"),
         (["seeded-huge"], "no model 'seeded-huge'"),
+        (["own.onnx"], "own.onnx is already exported"),
+        (["seeded-small", "-o", "model.safetensors"], "must end in .onnx"),
+        (["seeded-small", "-o", "."], "must end in .onnx"),
     ],
 )
-def test_a_bad_request_gives_one_line_and_no_file(tmp_path, arguments, message):
-    assert_one_error_line(rosbuf_depth("export", "-o", "model.onnx", *arguments, cwd=tmp_path), message)
-    assert not list(tmp_path.rglob("*.onnx*"))
+def test_a_bad_request_is_refused_and_leaves_no_file(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(DepthError, match=message):
+        CliRunner().invoke(app, ["export", "-o", "model.onnx", *arguments], catch_exceptions=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_is_one_line(tmp_path):
+    assert_one_error_line(rosbuf_depth("export", "absent", "-o", tmp_path / "model.onnx"), "no model")

@@ -291,6 +291,33 @@ def test_the_command_says_what_it_waits_for_gives_depth_and_ends_cleanly(ending,
     until(lambda: not subscription.get_publisher_count())
 
 
+@pytest.mark.parametrize(
+    ("model", "trained", "named"),
+    [
+        ("demo", True, "demo (its depth is right only"),
+        ("own", False, "own (untrained"),
+        ("own", True, "own on"),
+    ],
+)
+def test_the_command_says_when_a_models_depth_cannot_be_trusted(
+    stub, monkeypatch, caplog, model, trained, named
+):
+    from depth.node import run_node
+
+    stub.model_name, stub.trained = model, trained
+    monkeypatch.setattr(DepthNode, "spin", lambda node: None)
+    run_node([])
+    assert f"with {named}" in caplog.text
+
+
+def test_the_cpu_engine_is_not_suspected_of_half_precision(start, stub, caplog):
+    stub.engine_name, stub.raw = "onnxruntime", np.nan
+    rig = start()
+    rig.send()
+    until(lambda: "only NaN" in caplog.text, rig.node)
+    assert "fp32" not in caplog.text
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_the_start_ends_the_command_and_its_handlers_go(ending, stub, monkeypatch):
     from depth.node import run_node

@@ -44,6 +44,19 @@ def test_a_bad_size_is_refused_and_costs_no_engine(trt, builder, tiny_model, siz
     assert made.engine_name == "tensorrt"
 
 
+def test_a_network_file_may_be_given_as_the_model(trt, builder, toy_path):
+    assert_computes_the_toy(builder(model=toy_path).build(SIZE))
+    with pytest.raises(DepthError, match=r"^there is no file .*absent\.onnx"):
+        builder(model="absent.onnx")
+
+
+@pytest.mark.parametrize("name", ["a.engine", "a.plan", "A.TRT"])
+def test_a_built_engine_given_as_the_model_is_not_taken_for_weights(builder, tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(DepthError, match="runs only with the tensorrt engine"):
+        builder(model=str(tmp_path / name), engine="auto", gpu_in_use=False)
+
+
 def test_without_a_gpu_auto_takes_the_cpu_and_warns_of_nothing(trt, builder, log):
     assert builder(engine="auto", gpu_in_use=False).build(SIZE).name == "onnxruntime"
     assert log.warnings == []
