@@ -1,5 +1,8 @@
 """Starting other programs, and repeating what they said."""
 
+import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -18,10 +21,16 @@ def start_users_command(command: Sequence[str], **options: Any) -> "subprocess.P
     try:
         return subprocess.Popen(command, **options)
     except OSError as error:
-        cure = "check the name, and give each argument as a word of its own"
-        if command[0].endswith(".py"):
-            cure = f"write `python {command[0]}`"
-        raise ConfigurationError(f"cannot run {command[0]!r}: {error.strerror}; {cure}") from error
+        program = command[0]
+        raise ConfigurationError(f"cannot run {program!r}: {error.strerror}; {_cure(program)}") from error
+
+
+def _cure(program: str) -> str:
+    if re.match(r"\w+=", program):
+        return "no shell runs the command, so put `env` before it"
+    if program.endswith(".py") and (" " not in program or os.path.exists(program)):
+        return f"write `python {shlex.quote(program)}`"
+    return "check the name, and give each argument as a word of its own"
 
 
 def describe_exit(status: int) -> str:

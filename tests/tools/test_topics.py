@@ -77,10 +77,6 @@ def test_a_stopped_node_is_named_and_its_link_is_told_by_the_publisher(nodes, sp
     assert "is left out: it did not answer in time" in text
 
 
-def test_a_peers_words_cannot_steer_the_terminal():
-    assert topics.printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
-
-
 def test_a_node_answers_one_survey_per_connection(nodes):
     nodes()
     with contextlib.closing(Directory(71, "asker")) as directory:

@@ -5,6 +5,8 @@ import io
 import os
 import re
 import stat
+import symtable
+import sys
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -74,6 +76,8 @@ def parse(path: Path) -> tuple[str, ast.Module]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the audited code's escapes and literals
+            if sys.version_info < (3, 11):  # its ast.parse crashes on a depth that this refuses
+                symtable.symtable(text, path.name, "exec")
             return text, ast.parse(text)
     except SyntaxError as error:
         raise UnreadableError(f"does not parse: {error.msg}", error.lineno or 0) from error

@@ -149,6 +149,7 @@ class Program:
         world, node = self._world, function.node
         if function.bound_to:
             positional = [pointing_at(function.bound_to), *positional]
+        world.spend(len(positional) + len(keywords))
         if self._stack.count(node) > 1 or len(self._stack) >= _MAX_CALL_DEPTH:
             arguments = [*positional, *keywords.values()]
             if node not in self._stack and fields.is_from_a_message(*arguments):

@@ -110,6 +110,7 @@ BROKEN = {
     "huge": (b"#" * (2**20 + 1), "too large"),
     "brackets": (b"(" * 5000, "does not parse"),
     "chain": (b"import rclpy\nx = x" + b" + x" * 900, "too deeply"),
+    "longer chain": (b"x" + b"+x" * 200_000, "too deeply"),
 }
 
 
