@@ -171,9 +171,11 @@ class Frame(Evaluator):
             case ast.Return():
                 self.result |= self.evaluate(node.value)
                 self._reachable = False
-            case ast.Raise() | ast.Break() | ast.Continue():
-                if not isinstance(node, ast.Raise):
-                    self._loop_exits.append(dict(self.variables))
+            case ast.Raise():
+                self.evaluate(node.exc)
+                self._reachable = False
+            case ast.Break() | ast.Continue():
+                self._loop_exits.append(dict(self.variables))
                 self._reachable = False
             case ast.If():
                 self._branch(node)
@@ -291,5 +293,6 @@ class Frame(Evaluator):
             for pattern in ast.walk(case.pattern):
                 if isinstance(pattern, ast.MatchAs) and pattern.name:
                     self.bind(pattern.name, subject if pattern is case.pattern else element_of(subject))
+            self.evaluate(case.guard)
         start = self.variables
         self._merge([start, *(self._alternative(start, case.body) for case in node.cases)])

@@ -17,6 +17,8 @@ ROUTES = {
     "each call apart": f"same = lambda x: x\ncp.asarray(same(1))\ncp.asarray(same(x=msg.data)){UPLOAD}",
     "recursion": f"def f(x):\n    return f(x) if x else x\ncp.asarray(f(msg.data)){UPLOAD}",
     "aliases": f"from cupy import asarray as send\nalso = send\nalso(getattr(msg, 'data')){UPLOAD}",
+    "guards": f"match msg.step:\n    case 1 if (a := msg.data):\n        cp.asarray(a){UPLOAD}",
+    "raise": f"raise ValueError(cp.asarray(msg.data)){UPLOAD}",
     "setattr": f"setattr(self, 'latest', msg)\ncp.asarray(self.latest.data){UPLOAD}",
     "map": f"for each in map(lambda m: m.data, [msg]):\n    cp.asarray(each){UPLOAD}",
     "asyncio": f"cp.asarray(asyncio.to_thread(lambda m: m.data, msg)){UPLOAD}",

@@ -150,6 +150,7 @@ def test_work_must_be_ordered_with_its_handles_stream(tmp_path, code, is_wrong):
         "view += 1",
         "view.clamp_(0, 9)",
         "cp.add(view, 1, out=view)",
+        "torch.nn.functional.relu(view, inplace=True)",
         "cv2.rectangle(view, (0, 0), (1, 1), 0)",
     ],
 )
@@ -159,7 +160,12 @@ def test_a_write_is_a_fault_in_received_data_but_not_in_a_copy(tmp_path, code):
 
 
 @pytest.mark.parametrize(
-    "view", ["np.asarray(msg.data, dtype=np.uint8)", "np.ndarray((2, 2), dtype=np.float32, buffer=msg.data)"]
+    "view",
+    [
+        "np.asarray(msg.data, dtype=np.uint8)",
+        "np.ndarray((2, 2), dtype=np.float32, buffer=msg.data)",
+        "np.ndarray((2, 2), np.uint8, msg.data)",
+    ],
 )
 def test_a_view_that_names_its_type_is_still_received_data(tmp_path, view):
     check(tmp_path, node(f"{view}[0] = 0  # expect: received-write/fault"))

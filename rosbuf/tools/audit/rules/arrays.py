@@ -88,7 +88,7 @@ def _allocation(call: Call) -> Value | None:
         place = Place.HOST
     elif _ALLOCATES_DEVICE.fullmatch(name) or _ALLOCATES_WITH_STATUS.fullmatch(name):
         place = Place.HOST if "Host" in name else Place.DEVICE
-    elif not _ALLOCATES.fullmatch(name) or "buffer" in call.keywords:
+    elif not _ALLOCATES.fullmatch(name) or (name == "ndarray" and call.expression(2, "buffer")):
         return None
     elif call.is_from("torch"):
         like = Place.DEVICE if at(call.facts, Place.DEVICE) else Place.HOST
@@ -107,7 +107,7 @@ def _view(call: Call) -> Value | None:
     elif call.name == "pin_memory" and not subscriptions_in(call.facts):
         return call.receiver
     elif call.name == "ndarray" or (call.name in _VIEW_FUNCTIONS and _is_known(call)):
-        source = call.argument(None, "buffer") if call.name == "ndarray" else call.argument(0, "buffer")
+        source = call.argument(2, "buffer") if call.name == "ndarray" else call.argument(0, "buffer")
     else:
         return None
     dtype = call.argument(None, "dtype")
@@ -126,6 +126,8 @@ def _in_place(call: Call) -> Value | None:
     if name in _DRAWS and call.is_from("cv2"):
         writes.check_not_received(call.world, call.node, call.argument(0, "img", "image"))
         return call.argument(0, "img", "image")
+    if True in call.argument(None, "inplace").constants:
+        writes.check_not_received(call.world, call.node, call.argument(0, "input"))
     if receiver.facts and (name in _IN_PLACE or re.fullmatch(r"[a-z]\w*[^_]_", name)):
         if name not in _FLAG_SETTERS:
             streams.check_work(call.world, call.node, receiver, *call.arguments)
