@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from depth.demo.accuracy import Accuracy
+from depth.pipeline.report import as_table, link_row
 from depth.weights import DEFAULT_MODEL
 
 REPORT_VERSION = 1
@@ -51,9 +52,7 @@ class DemoReport:
             ("model", f"{self.model}, on {self.engine}"),
             ("frames", f"{self.frames}, of {scenes} that it never saw; focal length {lenses} px"),
         ]
-        for link in self.links:
-            fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
-            rows.append((f"{link['from']} -> {link['to']}", link["backend"] + fallback))
+        rows += map(link_row, self.links)
         if self.latency_p50_ms is not None:
             rows.append(("latency", f"median {self.latency_p50_ms:.1f} ms, from camera to sink"))
         rows += [
@@ -64,7 +63,7 @@ class DemoReport:
         ]
         return "\n".join(
             [
-                *(f"{label:<17}{value}" for label, value in rows),
+                as_table(rows),
                 "",
                 f"The {self.model} model knows only these rendered scenes. For your own video, use",
                 "Depth Anything 3 (a download of 1.3 GB) and give your camera's field of view in degrees:",

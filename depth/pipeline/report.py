@@ -14,7 +14,7 @@ _SKIPPED_SHOWN = 3
 
 @dataclass(frozen=True)
 class Report:
-    """The fields are the keys of the JSON form, which docs/depth.md describes."""
+    """The fields are the keys of the JSON form, which docs/files.md describes."""
 
     input: str
     out: str
@@ -42,10 +42,7 @@ class Report:
             ("engine", self.engine),
             ("focal length", f"{self.focal_px:.1f} px" + (" (assumed)" if self.focal_assumed else "")),
         ]
-        for link in self.links:
-            fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
-            cloud = ", for the cloud" if link["topic"] == CLOUD_TOPIC else ""
-            rows.append((f"{link['from']} -> {link['to']}", f"{link['backend']}{cloud}{fallback}"))
+        rows += map(link_row, self.links)
         rows.append(("first frame", f"{self.first_frame_ms:.0f} ms, with any building of the engine"))
         if self.frames > 1:
             latency = f"median {self.latency_p50_ms:.1f} ms, worst {self.latency_max_ms:.1f} ms"
@@ -57,4 +54,14 @@ class Report:
             rows += [("", f"{each['name']}: {each['reason']}") for each in self.skipped[:_SKIPPED_SHOWN]]
         if len(self.skipped) > _SKIPPED_SHOWN:
             rows.append(("", f"and {len(self.skipped) - _SKIPPED_SHOWN} more; --json lists them all"))
-        return "\n".join(f"{label:<17}{value}" for label, value in rows)
+        return as_table(rows)
+
+
+def link_row(link: dict[str, Any]) -> tuple[str, str]:
+    fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
+    cloud = ", for the cloud" if link["topic"] == CLOUD_TOPIC else ""
+    return f"{link['from']} -> {link['to']}", f"{link['backend']}{cloud}{fallback}"
+
+
+def as_table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:<17}{value}" for label, value in rows)
