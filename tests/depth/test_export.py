@@ -5,16 +5,32 @@ import pytest
 from typer.testing import CliRunner
 
 from depth.cli import app
+from depth.engines.onnx_file import OnnxFile
+from depth.engines.onnx_runtime import reference_outputs
+from depth.engines.sources import Weights
 from depth.errors import DepthError
+from depth.geometry import Size
 from tests.depth.command import assert_one_error_line, rosbuf_depth
 from tests.depth.reference import Reference
 
 
-@pytest.mark.parametrize("precision", [pytest.param("fp32", marks=pytest.mark.slow), "fp16"])
+def test_an_exported_file_runs_as_its_weights_do(tmp_path, tiny_model):
+    path, size = tmp_path / "model.onnx", Size(28, 42)
+    result = CliRunner().invoke(app, ["export", tiny_model, "--size", "28x42", "-o", str(path)])
+    assert "42 wide and 28 high" in result.output
+    exported = OnnxFile(path)
+    assert exported.fixed_size == size
+    np.testing.assert_allclose(
+        reference_outputs(exported, size), reference_outputs(Weights(tiny_model), size), rtol=1e-5
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tmp_path, precision):
     path = tmp_path / "model.onnx"
     result = rosbuf_depth("export", "seeded-small", "--size", "280x504", "--precision", precision, "-o", path)
-    assert "504 wide and 280 high" in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
     onnx.checker.check_model(path, full_check=True)
     weight_types = {tensor.data_type for tensor in onnx.load(path).graph.initializer} - {
         onnx.TensorProto.INT64

@@ -117,6 +117,7 @@ def test_each_usable_frame_of_a_bag_gets_its_own_depth_in_every_format(tmp_path,
         assert np.abs(preview[:, : SIZE.width] - pictures[index]).mean() < 8
 
 
+@pytest.mark.slow
 def test_a_folder_of_mixed_images_is_run_from_a_directory_with_python_files(tmp_path, tiny_model, depth_of):
     pictures = {os.fsdecode(b"caf\xe9"): draw_frame(0, SIZE), "tall": draw_frame(1, Size(80, 33))}
     (tmp_path / "in").mkdir()

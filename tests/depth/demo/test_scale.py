@@ -92,7 +92,12 @@ def gpu_survey(gpu):
 
 @pytest.mark.parametrize(
     ("size", "lenses"),
-    [(SMALL, (45, 70, 95)), (VGA, (55, 85)), (Size(333, 501), (60,)), (HD, (75,))],
+    [
+        (SMALL, (45, 70, 95)),
+        (VGA, (55, 85)),
+        (Size(333, 501), (60,)),
+        pytest.param(HD, (75,), marks=pytest.mark.slow),
+    ],
     ids=["320x180", "640x480", "501x333", "1280x720"],
 )
 def test_metres_are_true_for_any_lens_and_camera_size(survey, size, lenses):
@@ -113,7 +118,9 @@ WRONG_SCALES = {
 }
 
 
-@pytest.mark.parametrize("fault", WRONG_SCALES)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=[pytest.mark.slow] * (at > 0)) for at, name in enumerate(WRONG_SCALES)]
+)
 def test_a_wrong_scale_fails_both_checks(survey, monkeypatch, fault):
     monkeypatch.setattr(estimator, "metres_per_unit", WRONG_SCALES[fault])
     assert survey.error(SMALL, 70) > GREATEST_ERROR
