@@ -1,15 +1,18 @@
 """Starting other programs, and repeating what they said."""
 
+import contextlib
 import os
 import re
 import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rosbuf.errors import ConfigurationError
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def python_command(code: str) -> list[str]:
@@ -31,6 +34,24 @@ def _cure(program: str) -> str:
     if program.endswith(".py") and (" " not in program or os.path.exists(program)):
         return f"write `python {shlex.quote(program)}`"
     return "check the name, and give each argument as a word of its own"
+
+
+@contextlib.contextmanager
+def signals_put_off() -> Iterator[None]:
+    """For starting a child, which an interrupt would orphan. A mask will not do: it is inherited."""
+    arrived: list[int] = []
+    handlers = {
+        each: signal.signal(each, lambda number, frame: arrived.append(number))
+        for each in ENDING_SIGNALS
+        if signal.getsignal(each) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        if arrived:
+            signal.raise_signal(arrived[0])
 
 
 def describe_exit(status: int) -> str:

@@ -1,7 +1,10 @@
+import sys
+
 import pytest
 
 from rosbuf import ConfigurationError
 from rosbuf.tools._children import printable, start_users_command
+from tests.tools.programs import faked, is_running, run
 
 
 @pytest.mark.parametrize(
@@ -23,3 +26,27 @@ def test_a_command_that_cannot_start_gets_the_cure_that_fits(tmp_path, monkeypat
 
 def test_other_programs_words_cannot_steer_the_terminal():
     assert printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
+
+
+_INTERRUPTED_AT_THE_START = """
+import signal, subprocess, sys
+from rosbuf.tools import _children
+start = _children.start_users_command
+
+def interrupted(command, **options):
+    child = start(command, **options | {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL})
+    print(child.pid)
+    signal.raise_signal(signal.SIGINT)
+    return child
+
+_children.start_users_command = interrupted
+from rosbuf.tools.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("tool", [["trace"], ["verify", "--input", "a", "--output", "b"]])
+def test_an_interrupt_while_the_command_is_being_started_ends_it_too(tool):
+    result = run(sys.executable, "-c", _INTERRUPTED_AT_THE_START, *tool, "--", "sleep", "200", env=faked())
+    assert not is_running(int(result.stdout))
+    assert "Traceback" not in result.stderr

@@ -11,10 +11,9 @@ from typing import Any
 
 from rosbuf.errors import ConfigurationError
 from rosbuf.testing.transfers import check_cupti
-from rosbuf.tools._children import describe_exit, start_users_command
+from rosbuf.tools._children import ENDING_SIGNALS, describe_exit, signals_put_off, start_users_command
 from rosbuf.tools.trace.folder import TracedProcess, TraceFolder
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _FROM_THE_TERMINAL = 0x80  # Linux's SI_KERNEL
 _POLL_SEC = 0.1
 
@@ -46,18 +45,24 @@ def _run(command: Sequence[str], folder: TraceFolder, stdout: Any) -> int:
     # Elsewhere it gets a group of its own, so that a signal to ours does not reach it twice.
     shared = _owns_terminal()
     environment = folder.environment(os.environ)
-    program = start_users_command(command, env=environment, stdout=stdout, start_new_session=not shared)
+    program = None
 
     def pass_on(number: int, frame: object = None) -> None:
         folder.flush()  # the signal may end it on the spot
-        with contextlib.suppress(ProcessLookupError):
-            (os.kill if shared else os.killpg)(program.pid, number)
+        if program is not None:
+            with contextlib.suppress(ProcessLookupError):
+                (os.kill if shared else os.killpg)(program.pid, number)
 
-    heeded = {number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    heeded = {number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
     # Waiting for a signal tells who sent it. The handlers are for one that another thread gets.
     handlers = {number: signal.signal(number, pass_on) for number in heeded}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
+        with signals_put_off():
+            program = start_users_command(
+                command, env=environment, stdout=stdout, start_new_session=not shared
+            )
+        signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
         while program.poll() is None:
             received = signal.sigtimedwait(heeded, _POLL_SEC)
             if received is not None and not (shared and received.si_code == _FROM_THE_TERMINAL):

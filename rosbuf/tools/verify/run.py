@@ -12,6 +12,7 @@ from typing import Any
 from rosbuf.backends import registry
 from rosbuf.errors import ConfigurationError, RosbufError
 from rosbuf.testing.transfers import check_cupti
+from rosbuf.tools._children import signals_put_off
 from rosbuf.tools.verify import report
 from rosbuf.tools.verify.observation import BASELINE, CPU, ZERO_COPY
 from rosbuf.tools.verify.settings import Settings
@@ -29,7 +30,8 @@ def verify(settings: Settings, say: Callable[[str], object]) -> dict[str, Any]:
     with _exiting_in_order(), tempfile.TemporaryDirectory(prefix="rosbuf-verify-") as folder:
         for together in [names] if settings.parallel else [[name] for name in names]:
             with contextlib.ExitStack() as cleanup:
-                trials = {name: Trial(name, shared, Path(folder, name), cleanup) for name in together}
+                with signals_put_off():  # until `cleanup` knows of every process
+                    trials = {name: Trial(name, shared, Path(folder, name), cleanup) for name in together}
                 for name, trial in trials.items():
                     say(f"running the {name} set-up")
                     observed.append(trial.observe())
