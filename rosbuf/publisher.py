@@ -29,8 +29,10 @@ class Publisher:
         if not self._alive():
             raise ClosedError(f"the publisher on {self.topic_name} was destroyed; create a new one")
         if not isinstance(message, self._message_type):
+            given = type(message)
             raise MessageError(
-                f"{self.topic_name} carries {self._sender.endpoint.type_name}, not {type(message).__name__}"
+                f"{self.topic_name} carries rosbuf.msg's {self._sender.endpoint.type_name}, "
+                f"not {given.__name__} from {given.__module__}"
             )
         marked = _nvtx.start(self._range_name)
         try:

@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,9 @@ _SEEDED = {
 settings.register_profile("quick", max_examples=60, stateful_step_count=40, **_SEEDED)
 settings.register_profile("long", max_examples=600, stateful_step_count=80, **_SEEDED)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 

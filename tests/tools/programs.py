@@ -1,8 +1,6 @@
 """Running the `rosbuf` command and small programs, as a user would."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -23,22 +21,11 @@ def faked(*search_path, **variables):
     return environment(FAKE_CUPTI, *search_path, ROSBUF_BACKEND="shm", **variables)
 
 
-@contextlib.contextmanager
-def _heeding_interrupts():
-    """A run started in the background ignores SIGINT, and its children would inherit that."""
-    with contextlib.ExitStack() as restore:
-        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            restore.callback(signal.signal, signal.SIGINT, signal.SIG_IGN)
-        yield
-
-
 def start(*command, env=None, **options):
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    with _heeding_interrupts():
-        return subprocess.Popen(
-            list(map(str, command)), env=env or environment(), text=True, start_new_session=True, **options
-        )
+    return subprocess.Popen(
+        list(map(str, command)), env=env or environment(), text=True, start_new_session=True, **options
+    )
 
 
 def finish(process):
