@@ -13,7 +13,7 @@ from rosbuf.backends.cuda.backend import CudaBackend
 from rosbuf.backends.shm import ShmBackend
 from rosbuf.testing import check_backend
 from tests.support import Setup, collect, is_intact, until
-from tests.upstream import backends
+from tests.testing import backends
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "file_backend"
 
@@ -95,7 +95,7 @@ def test_the_example_carries_a_message_between_processes(example, nodes, spawn):
 
 @pytest.mark.parametrize(
     ("target", "cause"),
-    [("absent_module:Backend", "absent_module"), ("tests.upstream.backends:Plain", "`name` is 'plain'")],
+    [("absent_module:Backend", "absent_module"), ("tests.testing.backends:Plain", "`name` is 'plain'")],
 )
 def test_a_broken_plug_in_says_why_and_stops_no_other_backend(install, nodes, target, cause):
     install({"broken": target})

@@ -9,8 +9,7 @@ from rosbuf.backends import registry
 from rosbuf.buffer import storage_of
 from rosbuf.msg import Image
 from rosbuf.testing import Latch, SimulatedDriver, simulate_cuda
-from tests.support import Setup, collect, copied_on, frame, image, is_intact, number, until, written
-from tests.transport.test_delivery import matched
+from tests.support import Setup, collect, copied_on, frame, image, is_intact, matched, number, until, written
 
 
 def latched(depth=1):
