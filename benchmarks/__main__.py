@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import io
 import signal
 import sys
 from collections.abc import Collection, Sequence
@@ -17,10 +16,10 @@ from benchmarks import machine, plot, report, results
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.results import FAILED, Run
 from benchmarks.suite import START_SEC, Mode, Options, Suite
+from rosbuf._support.command import INTERRUPTED, run_command
 
 PARTS = {"micro": "micro", "transport": "transport", "depth": "depth_part", "scale": "scale"}
 _MODULES = PARTS | {"tests": "accept"}
-_INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -116,7 +115,7 @@ def _measure(parts: Sequence[str], options: Options, out: Path | None) -> None:
     except rosbuf.MissingExtraError as error:
         print(f"no plot: {error}", file=sys.stderr)
     print(f"The results are in {path}, which is the one file to keep or send.", file=sys.stderr)
-    raise typer.Exit(any(each.status == FAILED for each in run.results) if run.finished else _INTERRUPTED)
+    raise typer.Exit(any(each.status == FAILED for each in run.results) if run.finished else INTERRUPTED)
 
 
 def _run_parts(suite: Suite, parts: Sequence[str]) -> None:
@@ -134,12 +133,7 @@ def _run_parts(suite: Suite, parts: Sequence[str]) -> None:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # for a file from a machine with another locale
-    try:
-        app(prog_name="python -m benchmarks")
-    except (rosbuf.RosbufError, OSError) as error:
-        sys.exit(f"error: {error}")
+    run_command(app, "python -m benchmarks")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-import rosbuf
 from benchmarks import ROOT
 from benchmarks.depth_ends import CAMERA
 from benchmarks.depth_part import ENGINES, check_present
@@ -18,6 +17,7 @@ from benchmarks.results import FAILED, SKIPPED, Result
 from benchmarks.suite import Suite
 from depth.engines import check_engine
 from depth.geometry import network_size
+from rosbuf._support.extras import require
 
 PART = "tests"
 _LIMIT_SEC = 3600
@@ -52,7 +52,7 @@ def _against_float32(engine: str, model: str) -> Result:
 
 
 def run_tests(suite: Suite, name: str, arguments: Sequence[str]) -> None:
-    rosbuf.require("pytest", "test")
+    require("pytest", "test")
     print(f"{PART}, {name}: running", file=sys.stderr, flush=True)
     folder = suite.new_folder()
     junit, log = folder / "junit.xml", folder / "log"

@@ -16,6 +16,7 @@ from benchmarks.workers import UnavailableError, Worker, gather
 from depth.engines import ENGINE_NAMES
 from depth.engines.tensorrt.library import import_tensorrt
 from depth.errors import DepthError
+from rosbuf._support.extras import require
 from rosbuf.testing import Transfer, record_transfers
 
 PART = "depth"
@@ -52,7 +53,7 @@ def check_present(suite: Suite, engine: str) -> bool:
             import_tensorrt()
         except DepthError as error:  # it says how to install TensorRT on this machine
             raise UnavailableError(str(error)) from error
-    rosbuf.require("cv2", "opencv")
+    require("cv2", "opencv")
     return engine != _CPU_ENGINE
 
 

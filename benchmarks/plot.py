@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import rosbuf
 from benchmarks.cases import SIZES, SUBSCRIBERS, Case
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.results import Figures, Run
 from benchmarks.targets import CAMERA_TO_SINK
+from rosbuf._support.extras import require
 
 Series = dict[str, dict[float, Figures]]
 
@@ -23,7 +23,7 @@ def draw(run: Run, path: Path) -> bool:
     if not panels:
         return False
 
-    figure = rosbuf.require("matplotlib.figure", "bench").Figure((5.5 * panels, 5.5), layout="constrained")
+    figure = require("matplotlib.figure", "bench").Figure((5.5 * panels, 5.5), layout="constrained")
     axes = figure.subplots(1, panels, squeeze=False)[0]
     hardware = ", ".join(run.machine[each] for each in ("GPU", "CPU", "power mode") if each in run.machine)
     figure.suptitle(hardware, parse_math=False, wrap=True)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 import rosbuf
+from rosbuf._support.atomic_file import atomic_file
+from rosbuf._support.text import read_text
 
 FORMAT = "rosbuf-benchmarks"
 VERSION = 1
@@ -53,24 +55,18 @@ def percentiles(seconds: Sequence[float]) -> Figures:
 
 def save(run: Run, path: Path) -> None:
     """In one step, so that the file is whole whenever the run is cut off."""
-    unfinished = path.with_name(f".{path.name}.part")
     document = {"format": FORMAT, "version": VERSION, **asdict(run)}
-    unfinished.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-    unfinished.replace(path)
+    with atomic_file(path) as file:
+        file.write(json.dumps(document, indent=1).encode() + b"\n")
 
 
 def load(path: Path) -> Run:
+    cure = "give the .json file that `make bench` or `make accept` wrote"
+
     def refusal(reason: str) -> Exception:
-        cure = "give the .json file that `make bench` or `make accept` wrote"
         return rosbuf.ConfigurationError(f"{path} {reason}; {cure}")
 
-    try:
-        with path.open("rb") as file:
-            text = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise refusal(f"cannot be read ({error.strerror})") from error
-    if len(text) > MOST_BYTES:
-        raise refusal(f"is over {MOST_BYTES >> 20} MiB")
+    text = read_text(path, MOST_BYTES, rosbuf.ConfigurationError, cure)
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,6 +1,5 @@
 """The `rosbuf-depth` command."""
 
-import io
 import re
 import signal
 import sys
@@ -10,7 +9,6 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-import rosbuf
 from depth.engines import ENGINE_NAMES, PRECISIONS
 from depth.errors import DepthError
 from depth.export import export_onnx
@@ -18,6 +16,8 @@ from depth.geometry import NETWORK_SIDE_LIMIT, PATCH_SIZE, Size
 from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
 from depth.results.kinds import DEFAULT_KINDS, KINDS
 from depth.weights import DEFAULT_MODEL
+from rosbuf._support.command import run_command
+from rosbuf._support.extras import require
 
 _MODEL_HELP = (
     f"{DEFAULT_MODEL}, a hub repository, a folder or a safetensors file; "
@@ -113,7 +113,7 @@ def run(
         overwrite=overwrite,
         ros_args=context.meta[_ROS_ARGS],
     )
-    rosbuf.require("cv2", "opencv")
+    require("cv2", "opencv")
     from depth.pipeline.launcher import run_pipeline
 
     _tidy_up_when_terminated()
@@ -139,7 +139,7 @@ def demo(
     as_json: _Json = False,
 ) -> None:
     """Run the bundled model on rendered scenes, and compare its depth with the truth. Needs no download."""
-    rosbuf.require("cv2", "opencv")
+    require("cv2", "opencv")
     from depth.demo import run_demo
 
     _tidy_up_when_terminated()
@@ -178,9 +178,4 @@ def _tidy_up_when_terminated() -> None:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be UTF-8
-    try:
-        app(prog_name="rosbuf-depth")
-    except (DepthError, rosbuf.RosbufError) as error:
-        sys.exit(f"error: {error}")
+    run_command(app, "rosbuf-depth")

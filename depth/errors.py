@@ -1,7 +1,9 @@
 """What can go wrong, by whose fault it is. Each message names the cause and the cure."""
 
+import rosbuf
 
-class DepthError(Exception):
+
+class DepthError(rosbuf.RosbufError):
     """The job cannot go on: a bad setting, model or file."""
 
 

@@ -10,6 +10,7 @@ from depth.engines.base import Array, Engine
 from depth.errors import DepthError, UnusableFrameError
 from depth.geometry import Size, metres_per_unit, network_size
 from depth.processing.base import Estimate, Processor, SkyFill, Stopwatch
+from rosbuf._support.extras import require
 from rosbuf.msg import Image
 
 # Enough for a camera that switches between two modes. Each holds the whole network.
@@ -140,7 +141,7 @@ def _processor(on_gpu: bool) -> Processor:
         from depth.processing.gpu import GpuProcessor
 
         return GpuProcessor()
-    rosbuf.require("cv2", "opencv")
+    require("cv2", "opencv")
     from depth.processing.cpu import CpuProcessor
 
     return CpuProcessor()

@@ -12,7 +12,7 @@ from depth.cameras import check_image, decompress, intrinsics_of, is_rectified
 from depth.caveats import with_caveat
 from depth.cloud import build_cloud
 from depth.engines import CPU_ENGINE, EngineBuilder
-from depth.errors import UnusableFrameError
+from depth.errors import DepthError, UnusableFrameError
 from depth.estimator import DepthEstimator, Frame
 from depth.geometry import Size
 from depth.pairing import CalibrationPairing
@@ -119,9 +119,11 @@ class DepthNode(rosbuf.Node):
             self._publish(decompress(image) if isinstance(image, CompressedImage) else image, info)
         except rosbuf.ClosedError:
             pass  # another thread has destroyed the node meanwhile
-        except (rosbuf.MissingExtraError, rosbuf.ConfigurationError):
+        except UnusableFrameError as error:
+            self.on_skipped_frame(error)
+        except (DepthError, rosbuf.MissingExtraError, rosbuf.ConfigurationError):
             raise  # no later frame would fare better
-        except (UnusableFrameError, rosbuf.RosbufError, MemoryError) as error:
+        except (rosbuf.RosbufError, MemoryError) as error:
             self.on_skipped_frame(error)
 
     def on_skipped_frame(self, error: Exception) -> None:

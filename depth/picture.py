@@ -10,6 +10,7 @@ from depth.engines.base import Array
 from depth.estimator import Frame, blank_image
 from depth.parameters import Settings
 from depth.processing.base import Processor, Stopwatch
+from rosbuf._support.extras import require
 from rosbuf.msg import Image
 
 _FRAMES_AVERAGED = 20
@@ -23,7 +24,7 @@ class Painter:
     """Only palettes and glyphs come from the host, once each."""
 
     def __init__(self, model_name: str) -> None:
-        self._cv2 = rosbuf.require("cv2", "opencv")
+        self._cv2 = require("cv2", "opencv")
         # OpenCV draws nothing useful for other characters, and fails on some.
         name = "".join(each if " " <= each <= "~" else "?" for each in model_name[-_LONGEST_NAME:])
         self._title = f"Depth Anything V3 - {name} - FPS: "
@@ -77,7 +78,7 @@ class _Caption:
 
     def __init__(self, title: str, processor: Processor, picture_width: int) -> None:
         self.made_for = processor, picture_width
-        self._cv2 = rosbuf.require("cv2", "opencv")
+        self._cv2 = require("cv2", "opencv")
         self._title = title
         self._font = self._cv2.FONT_HERSHEY_SIMPLEX, 1.0, 2
         # Smaller than the C++ node's only where that would run off the picture.

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import rosbuf
-from depth.atomic_file import atomic_file
+from rosbuf._support.atomic_file import atomic_file
+from rosbuf._support.extras import require
 from rosbuf.msg import Image
 
 MOST_WAITING = 4
@@ -18,7 +19,7 @@ class PictureFiles:
     """A thread waits for the GPU, downloads, encodes and writes, so that no frame waits for any of that."""
 
     def __init__(self, warn: Callable[[str], object]) -> None:
-        self._cv2 = rosbuf.require("cv2", "opencv")
+        self._cv2 = require("cv2", "opencv")
         self._warn = warn
         self._waiting: queue.SimpleQueue[tuple[Image, str] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_all, name="depth-pictures", daemon=True)

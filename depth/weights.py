@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-import rosbuf
 from depth.errors import DepthError
 from depth.geometry import LONGEST_NETWORK_SIDE, PATCH_SIZE
 from depth.network.architecture import LARGE, SMALL, Architecture, Floats, Tensors
 from depth.network.seeded import seeded_tensors
+from rosbuf._support.extras import require
 
 DEFAULT_MODEL = "da3metric-large"
 DEMO_MODEL = "demo"
@@ -70,7 +70,7 @@ def _locate(name: str) -> Path:
 
 def _download(repository: str) -> Path:
     """Fetch into the hub's cache, with its progress bar. A cached copy serves when offline."""
-    hub = rosbuf.require("huggingface_hub", "depth")
+    hub = require("huggingface_hub", "depth")
 
     def fetch(file: str) -> Path:
         try:
@@ -100,7 +100,7 @@ def _check_name(name: str) -> None:
 
 
 def _read_tensors(path: Path) -> Tensors:
-    safetensors = rosbuf.require("safetensors", "depth")
+    safetensors = require("safetensors", "depth")
     try:
         # Raw bytes, because the library's NumPy reader has no bfloat16.
         entries = safetensors.deserialize(path.read_bytes())

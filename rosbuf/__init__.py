@@ -16,7 +16,6 @@ from rosbuf.errors import (
     RosbufError,
     TornBufferError,
     ZeroCopyError,
-    require,
 )
 from rosbuf.handles import ReadHandle, WriteHandle, from_input_buffer, from_output_buffer
 from rosbuf.node import Node
@@ -62,5 +61,4 @@ __all__ = [
     "message_filters",
     "msg",
     "qos_profile_sensor_data",
-    "require",
 ]

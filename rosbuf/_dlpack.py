@@ -7,8 +7,9 @@ import numpy as np
 
 from rosbuf._layout import Layout
 from rosbuf._storage import bytes_at
+from rosbuf._support.extras import require
 from rosbuf.backends.cuda.real_driver import cuda_extra
-from rosbuf.errors import MessageError, require
+from rosbuf.errors import MessageError
 from rosbuf.handles import Handle
 
 _BFLOAT = 4

@@ -2,7 +2,7 @@
 
 import os
 
-from rosbuf.errors import require
+from rosbuf._support.extras import require
 
 _library = None if os.environ.get("ROSBUF_NVTX", "").strip() in ("", "0") else require("nvtx", "nvtx")
 

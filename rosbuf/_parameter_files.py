@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rosbuf._text import read_text
+from rosbuf._support.text import read_text
 from rosbuf.errors import ConfigurationError
 
 MAX_FILE_BYTES = 2**20

@@ -8,8 +8,9 @@ import numpy as np
 
 from rosbuf._layout import Layout
 from rosbuf._storage import HostBytes, bytes_at
+from rosbuf._support.extras import require
 from rosbuf.backends.cuda.memory import CudaStorage, StreamAccess
-from rosbuf.errors import BufferUsageError, require
+from rosbuf.errors import BufferUsageError
 
 _DLPACK_CUDA = 2
 _DLPACK_NO_STREAM = -1

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rosbuf._support.extras import require
 from rosbuf.backends import registry
 from rosbuf.backends.cuda.real_driver import cuda_extra
 from rosbuf.backends.cuda.streams import Stream
 from rosbuf.buffer import Buffer, storage_of, unwritten_cpu_buffer, wrap
-from rosbuf.errors import BufferUsageError, require
+from rosbuf.errors import BufferUsageError
 from rosbuf.handles import from_output_buffer
 
 

@@ -1,7 +1,8 @@
 """The errors that rosbuf raises. Each message names the cause and, where there is one, the cure."""
 
-import importlib
-from types import ModuleType
+import re
+import shlex
+import sys
 
 
 class RosbufError(RuntimeError):
@@ -44,18 +45,27 @@ class MissingExtraError(RosbufError, ImportError):
     """An optional dependency is not installed."""
 
     def __init__(self, module_name: str, extra_name: str) -> None:
-        super().__init__(
-            f'{module_name} is not installed; run `pip install ".[{extra_name}]"` in the rosbuf checkout'
-        )
+        super().__init__(f"{module_name} is not installed; {how_to_install(extra_name)}")
 
 
 class PeerError(RosbufError):
     """Another node broke the protocol. It ends that connection and never reaches the user."""
 
 
-def require(module_name: str, extra_name: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+def how_to_install(extra_name: str) -> str:
+    """Names the extra's own packages: there may be no checkout, and rosbuf itself is on no index."""
+    from importlib import metadata  # slow to import
+
     try:
-        return importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(module_name, extra_name) from error
+        requirements = metadata.requires("rosbuf") or []
+    except metadata.PackageNotFoundError:
+        requirements = []
+    # A requirement reads `name>=1; extra == "x"`, or `name>=1; CONDITION and extra == "x"`.
+    of_extra = re.compile(rf"""(.+?)(?:; (.+) and|;) extra == ["']{re.escape(extra_name)}["']""")
+    packages = [
+        ";".join(filter(None, each.groups())) for each in map(of_extra.fullmatch, requirements) if each
+    ]
+    install = f"{shlex.quote(sys.executable)} -m pip install"
+    if not packages:
+        return f"run `{install} '.[{extra_name}]'` in the rosbuf checkout"
+    return f"run `{install} {shlex.join(packages)}`, which is rosbuf's {extra_name} extra"

@@ -10,13 +10,14 @@ import numpy as np
 from rosbuf import _nvtx, _process
 from rosbuf._layout import Layout, Shape, image_layout, packed_layout, packed_shape
 from rosbuf._storage import Outcome, Storage, Write
+from rosbuf._support.extras import require
 from rosbuf._views import DeviceMemory, HostMemory
 from rosbuf.backends import registry
 from rosbuf.backends.cuda.backend import CudaBackend
 from rosbuf.backends.cuda.memory import CudaStorage, StreamAccess
 from rosbuf.backends.cuda.streams import Scope
 from rosbuf.buffer import Buffer, storage_of
-from rosbuf.errors import BufferUsageError, require
+from rosbuf.errors import BufferUsageError
 
 HandleT = TypeVar("HandleT", bound="Handle")
 Memory = HostMemory | DeviceMemory

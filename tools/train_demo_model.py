@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import safetensors.numpy
 import torch
 import typer
-from safetensors.numpy import save_file
 from torch import Tensor
 from torch.nn import functional
 
@@ -27,6 +27,7 @@ from depth.network.architecture import BACKBONE, SCRATCH, Architecture
 from depth.network.forward import forward
 from depth.network.torch_operations import TorchOperations
 from depth.processing.base import DEVIATION, MEAN
+from rosbuf._support.atomic_file import atomic_file
 
 SEED = 1
 STEPS = 7600
@@ -253,9 +254,8 @@ def official_tensors(weights: Weights) -> Weights:
 
 def save(weights: Weights, path: Path) -> None:
     tensors = {f"model.{name}": tensor.half().numpy() for name, tensor in official_tensors(weights).items()}
-    unfinished = path.with_suffix(".part")
-    save_file(tensors, unfinished)
-    unfinished.replace(path)
+    with atomic_file(path) as file:
+        file.write(safetensors.numpy.save(tensors))
 
 
 def main(path: Path) -> None:

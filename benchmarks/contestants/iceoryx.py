@@ -3,10 +3,10 @@
 import ctypes
 from typing import Any
 
-import rosbuf
 from benchmarks.lane import Lane, Step
+from rosbuf._support.extras import require
 
-iox = rosbuf.require("iceoryx2", "bench")
+iox = require("iceoryx2", "bench")
 
 
 def _services(lane: Lane) -> tuple[Any, Any]:

@@ -7,11 +7,11 @@ import json
 import mmap
 from typing import Any
 
-import rosbuf
 from benchmarks.lane import Lane, Step, until
 from benchmarks.memory import address_of, can_lock, the_gpu
+from rosbuf._support.extras import require
 
-zenoh = rosbuf.require("zenoh", "zenoh")
+zenoh = require("zenoh", "zenoh")
 _KEY = "frames"
 _DEFAULT_POOL_BYTES = 16 << 20
 

@@ -7,11 +7,11 @@ import multiprocessing
 import pickle
 from multiprocessing.reduction import ForkingPickler
 
-import rosbuf
 from benchmarks.lane import Lane, Step
 from benchmarks.workers import UnavailableError
+from rosbuf._support.extras import require
 
-torch = rosbuf.require("torch", "torch")  # importing it teaches ForkingPickler about tensors
+torch = require("torch", "torch")  # importing it teaches ForkingPickler about tensors
 _LONGEST_PICKLE = 1 << 14
 
 

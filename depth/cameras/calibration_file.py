@@ -1,6 +1,5 @@
 """A calibration in YAML: from the ROS calibration tool, OpenCV's FileStorage or `ros2 topic echo`."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from depth.cameras.calibration import intrinsics_of
 from depth.errors import DepthError, UnusableFrameError
+from rosbuf._support.text import read_text
 from rosbuf.msg import CameraInfo, Image, RegionOfInterest
 
 MAX_FILE_BYTES = 2**18
@@ -64,16 +64,7 @@ class _CalibrationFile:
         )
 
     def _text(self) -> str:
-        try:
-            with self.path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-        except OSError as error:
-            raise DepthError(f"cannot read {self.path}: {error.strerror}; check the path") from None
-        if len(data) > MAX_FILE_BYTES:
-            raise DepthError(f"{self.path} is over {MAX_FILE_BYTES >> 10} KiB; {_EXPECTED}")
-        # Only ASCII matters here, so an accent in a comment or name may be lost.
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ").expandtabs(2).rstrip("\x1a\0")
+        text = read_text(self.path, MAX_FILE_BYTES, DepthError, _EXPECTED).expandtabs(2).rstrip("\x1a\0")
         return re.sub(r"(?m)^%YAML.*", "", text)  # OpenCV's `%YAML:1.0` is not YAML
 
     def _first_document(self, text: str) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import rosbuf
 from depth.cameras.encodings import ENCODINGS, Bayer, check_sides, encoding_named
 from depth.errors import UnusableFrameError
+from rosbuf._support.extras import require
 from rosbuf.msg import CompressedImage, Image
 
 # A few kilobytes can describe gigabytes of pixels, so the header is checked before anything is decoded.
@@ -98,7 +98,7 @@ def _size_of_whole_jpeg(data: bytes) -> tuple[int, int] | None:
 
 
 def _decoded(data: bytes) -> Any:
-    cv2 = rosbuf.require("cv2", "opencv")
+    cv2 = require("cv2", "opencv")
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:

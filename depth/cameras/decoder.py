@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import rosbuf
 from depth.cameras.encodings import ENCODINGS, Layout, layout_of
+from rosbuf._support.extras import require
 from rosbuf.msg import Image
 
 _READ_IN_PLACE = {ENCODINGS[order]: order for order in ("rgb8", "bgr8")}
@@ -44,7 +45,7 @@ def _converter(on_gpu: bool) -> Converter:
         from depth.cameras.gpu import GpuConverter
 
         return GpuConverter()
-    rosbuf.require("cv2", "opencv")
+    require("cv2", "opencv")
     from depth.cameras.cpu import CpuConverter
 
     return CpuConverter()

@@ -12,6 +12,7 @@ from depth.engines.tensorrt.factory import TensorRtFactory, load_plan_file
 from depth.errors import DepthError
 from depth.geometry import Size
 from depth.weights import DEFAULT_MODEL
+from rosbuf._support.extras import require
 
 _GPU_ENGINES = ("tensorrt", "torch")  # fastest first
 CPU_ENGINE = "onnxruntime"
@@ -122,13 +123,13 @@ class EngineBuilder:
             if not isinstance(source, Weights):
                 raise DepthError(f"PyTorch cannot run ONNX; {_USE_WEIGHTS}")
             return _prepare_torch(source, self._precision)
-        rosbuf.require("onnx", "depth")
-        rosbuf.require("onnxruntime", "depth")
+        require("onnx", "depth")
+        require("onnxruntime", "depth")
         return partial(onnx_runtime.build, source)
 
 
 def _prepare_torch(source: Weights, precision: str) -> _Build:
-    torch = rosbuf.require("torch", "torch")
+    torch = require("torch", "torch")
     if not torch.cuda.is_available():
         raise DepthError(f"PyTorch {torch.__version__} cannot use the GPU; install a build with CUDA")
     torch.cuda.init()

@@ -8,12 +8,13 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from depth.atomic_file import PARTIAL_SUFFIX, atomic_file
 from depth.engines.base import Log
+from rosbuf._support.atomic_file import atomic_file, partial_files
 
 FORMAT_VERSION = 1
 # Of each kind. An engine of the large model takes 0.7 GB, and every upgrade of TensorRT leaves one behind.
 MOST_ENTRIES = 8
+_OWNER = "cache"
 
 
 class Cache:
@@ -53,7 +54,7 @@ class Cache:
             others = sorted(set(self.folder.glob(f"*{entry.suffix}")) - {entry}, key=os.path.getmtime)
             for unused in others[: 1 - MOST_ENTRIES]:
                 self.remove(unused)
-            with atomic_file(entry) as file:
+            with atomic_file(entry, _OWNER) as file:
                 file.write(_header(content))
                 file.write(content)
         except OSError as error:
@@ -79,7 +80,7 @@ class Cache:
                     self._log.info(f"waiting for another process that builds an engine in {self.folder}")
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing would leave it to a forked child
-                for abandoned in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
+                for abandoned in partial_files(self.folder, _OWNER):
                     self.remove(abandoned)
             yield
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-import rosbuf
 from depth.engines.ends import Ends, check_output
 from depth.engines.self_check import Outputs, check, run_frames
 from depth.engines.sources import GraphSource, Weights
 from depth.geometry import Size
 from depth.network.architecture import Floats
+from rosbuf._support.extras import require
 
 _FATAL = 4
 
@@ -17,7 +17,7 @@ class OnnxRuntimeEngine:
     on_gpu = False
 
     def __init__(self, source: GraphSource, size: Size) -> None:
-        onnxruntime = rosbuf.require("onnxruntime", "depth")
+        onnxruntime = require("onnxruntime", "depth")
         self.description = f"ONNX Runtime {onnxruntime.__version__} in fp32 on the CPU"
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL  # its errors are raised as well

@@ -9,11 +9,11 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-import rosbuf
 from depth.engines.base import PRECISIONS
 from depth.errors import DepthError
 from depth.geometry import LONGEST_NETWORK_SIDE, NETWORK_SIDE_LIMIT, PATCH_SIZE, Size
 from depth.weights import load_model
+from rosbuf._support.extras import require
 
 # A key in the metadata of an ONNX file that was exported from seeded weights.
 UNTRAINED_MARK = "rosbuf.untrained"
@@ -54,7 +54,7 @@ class Weights:
             return hashlib.sha256("".join(pool.map(describe, sorted(self.tensors))).encode()).hexdigest()
 
     def graph(self, size: Size, precision: str) -> bytes:
-        rosbuf.require("onnx", "depth")
+        require("onnx", "depth")
         from depth.network.onnx_graph import build_onnx
 
         model = build_onnx(self.tensors, size, PRECISIONS[precision])
@@ -103,7 +103,7 @@ def open_network(model: str, onnx_path: str) -> Source:
         return PlanFile(path)
     if path.suffix.lower() != ".onnx":
         raise DepthError(f"onnx_path: {path} ends in neither .onnx nor .engine; give weights as `model`")
-    rosbuf.require("onnx", "depth")
+    require("onnx", "depth")
     from depth.engines.onnx_file import OnnxFile
 
     return OnnxFile(path)

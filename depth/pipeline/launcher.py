@@ -1,7 +1,6 @@
 """Leads one run from start to report."""
 
 import statistics
-import sys
 import tempfile
 import time
 import uuid
@@ -22,14 +21,10 @@ from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
 from depth.pipeline.supervisor import Supervisor
 from depth.results.folder import ResultFolder
 from depth.results.kinds import KINDS
+from rosbuf._support.children import python_command
 
 ROLES = ("camera", "depth", "sink")
-# Workers import from where we do. With `-m`, a depth.py in the current directory would come first.
-WORKER_COMMAND = (
-    sys.executable,
-    "-c",
-    f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; from depth.pipeline.worker import main; main()",
-)
+WORKER_COMMAND = python_command("from depth.pipeline.worker import main; main()")
 _ASSUMPTION = (
     f"Assuming a horizontal field of view of {ASSUMED_HFOV:g} degrees. "
     "The metres scale with the focal length: give --camera-info, --focal or --hfov."

@@ -1,7 +1,6 @@
 """Starts the worker processes, listens to them, and sees that none outlives the run."""
 
 import selectors
-import signal
 import subprocess
 from collections.abc import Sequence
 from types import TracebackType
@@ -9,6 +8,7 @@ from typing import Any
 
 from depth.errors import DepthError
 from depth.pipeline.channel import Channel, Event
+from rosbuf._support.children import describe_exit
 
 _STDERR = 2
 _EXIT_GRACE_SEC = 3.0
@@ -43,7 +43,7 @@ class Supervisor:
         role = self._selector.select()[0][0].data
         event = self._channels[role].receive()
         if event is None:
-            raise DepthError(f"the {role} process {_describe_exit(self._reap(role))}; the run is incomplete")
+            raise DepthError(f"the {role} process {describe_exit(self._reap(role))}; the run is incomplete")
         if event["kind"] == "error":
             raise DepthError(event["message"])
         return role, event
@@ -71,9 +71,3 @@ class Supervisor:
                 process.kill()
         for role in self._processes:
             self._reap(role)
-
-
-def _describe_exit(status: int) -> str:
-    if status < 0:
-        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"

@@ -4,7 +4,6 @@ import socket
 import sys
 
 import rosbuf
-from depth.errors import DepthError
 from depth.pipeline.camera import run_camera
 from depth.pipeline.channel import Channel
 from depth.pipeline.context import WorkerContext
@@ -20,5 +19,5 @@ def main() -> None:
     if start := channel.receive():
         try:
             _ROLES[role](WorkerContext(channel, start))
-        except (DepthError, rosbuf.RosbufError) as error:
+        except rosbuf.RosbufError as error:
             channel.send("error", message=str(error))

@@ -7,7 +7,6 @@ the next one knows every file that it left.
 import fcntl
 import json
 import os
-import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,11 +15,12 @@ from typing import Any
 from depth.errors import DepthError
 from depth.results.kinds import PER_FRAME, VIDEO_FILE
 from depth.sources.base import Source
+from rosbuf._support.atomic_file import atomic_file, partial_files, partial_path
 
 INDEX_FILE = "results.jsonl"
 INDEX_VERSION = 1
 _FORMAT = "rosbuf-depth results"
-_PARTIAL = ".rosbuf-depth-partial-"
+_OWNER = "depth"
 _LONGEST_LINE = 2**16
 
 
@@ -41,7 +41,7 @@ class ResultFolder:
             self._lock(lock)
             with self.writing():
                 self._check_nothing_is_lost(source, kinds, overwrite)
-                self.partial(self.path).touch()
+                self.partial().touch()
             try:
                 yield
             finally:
@@ -71,14 +71,12 @@ class ResultFolder:
             index.write(json.dumps(entry).encode() + b"\n")
 
     def write(self, name: str, content: bytes) -> None:
-        target = self.path / name
-        partial = self.partial(target.parent)
-        partial.write_bytes(content)
-        partial.replace(target)
+        with atomic_file(self.path / name, _OWNER) as file:
+            file.write(content)
 
-    @staticmethod
-    def partial(folder: Path, suffix: str = "") -> Path:
-        return folder / f"{_PARTIAL}{uuid.uuid4().hex}{suffix}"
+    def partial(self, suffix: str = "") -> Path:
+        """A name for an unfinished file, which is removed when the run ends."""
+        return partial_path(self.path, _OWNER, suffix)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -148,7 +146,7 @@ class ResultFolder:
 
     def _remove_partials(self) -> None:
         for folder in (self.path, *(self.path / place.folder for place in PER_FRAME.values())):
-            for partial in folder.glob(f"{_PARTIAL}*"):
+            for partial in partial_files(folder, _OWNER):
                 partial.unlink()
 
 

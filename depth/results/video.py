@@ -21,7 +21,7 @@ class DepthVideo:
     """Has the size of `first`; frames of another shape get black bars. Its failures are OSErrors."""
 
     def __init__(self, folder: ResultFolder, first: Floats, frames_per_second: float) -> None:
-        self._partial = folder.partial(folder.path, ".mp4")
+        self._partial = folder.partial(".mp4")
         shrink = min(1, _LONGEST_SIDE / max(first.shape))
         # The codec halves the colour planes, so it needs even sides.
         self._height, self._width = (

@@ -9,7 +9,7 @@ from rosbags.typesys import TypesysError
 from rosbags.typesys.base import NamedType, make_typesdict
 from rosbags.typesys.msg import MSGParser
 
-from rosbuf._text import read_text
+from rosbuf._support.text import read_text
 from rosbuf.errors import MessageError
 from rosbuf.msg import _types
 from rosbuf.msg._message import Message

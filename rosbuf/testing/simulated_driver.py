@@ -17,11 +17,12 @@ import numpy as np
 from rosbuf._layout import Layout
 from rosbuf._process import BackgroundThread, Descriptor
 from rosbuf._storage import bytes_at
+from rosbuf._support.extras import require
 from rosbuf.backends import memfd, registry
 from rosbuf.backends.cuda.backend import CudaBackend
 from rosbuf.backends.cuda.driver import Allocation, ArrayLibraries
 from rosbuf.backends.cuda.streams import Stream
-from rosbuf.errors import BackendError, require
+from rosbuf.errors import BackendError
 
 _POLL_SEC = 0.0005  # another process may set a word at any time
 

@@ -6,18 +6,12 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rosbuf.errors import ConfigurationError
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def python_command(code: str) -> list[str]:
-    """A child that imports from where we do, and not from the current directory."""
-    return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; {code}"]
 
 
 def start_users_command(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -52,12 +46,6 @@ def signals_put_off() -> Iterator[None]:
             signal.signal(each, handler)
         if arrived:
             signal.raise_signal(arrived[0])
-
-
-def describe_exit(status: int) -> str:
-    if status < 0:
-        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
-    return f"exited with status {status}"
 
 
 def printable(line: str) -> str:

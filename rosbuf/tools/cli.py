@@ -1,11 +1,11 @@
 """The `rosbuf` command. Each subcommand imports its optional packages only when it runs."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from rosbuf.errors import ConfigurationError, RosbufError
+from rosbuf._support.command import run_command
+from rosbuf.errors import ConfigurationError
 from rosbuf.tools import topics
 from rosbuf.tools.audit import command as audit
 from rosbuf.tools.doctor import command as doctor
@@ -47,7 +47,4 @@ app.command("verify", context_settings=_BEFORE_A_COMMAND)(verify.command)
 
 
 def main() -> None:
-    try:
-        app(prog_name="rosbuf")
-    except RosbufError as error:
-        sys.exit(f"error: {error}")
+    run_command(app, "rosbuf")

@@ -46,7 +46,7 @@ def test_any_other_file_is_refused_by_name_and_reason(saved, change, message):
 
 
 def test_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(rosbuf.ConfigurationError, match="cannot be read"):
+    with pytest.raises(rosbuf.ConfigurationError, match="cannot read"):
         results.load(tmp_path / "absent.json")
 
 

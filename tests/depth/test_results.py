@@ -150,14 +150,14 @@ def test_a_run_with_no_result_changes_nothing(tmp_path):
 
 
 def test_an_interrupted_run_leaves_only_whole_files(tmp_path, monkeypatch):
-    def write_half(path, content):
-        whole = not content.startswith(b"\x89PNG")
-        write_bytes(path, content if whole else content[:20])
-        if not whole:
+    def killed_before_the_png_is_in_place(partial, target):
+        if target.suffix == ".png":
+            partial.with_name(f"{partial.name}-left").write_bytes(b"half")
             raise KeyboardInterrupt
+        replace(partial, target)
 
-    write_bytes = Path.write_bytes
-    monkeypatch.setattr(Path, "write_bytes", write_half)
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", killed_before_the_png_is_in_place)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path, ["a"], ["npy", "png", "video"], interrupt=True)
     assert files_in(tmp_path).keys() == {"results.jsonl", "metres/a.npy"}

@@ -7,8 +7,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from rosbuf._layout import Layout
+from rosbuf._support.extras import require
 from rosbuf.backends.cuda.streams import Stream
-from rosbuf.errors import MissingExtraError, require
+from rosbuf.errors import MissingExtraError
 
 
 class _DeviceBytes:

@@ -7,9 +7,10 @@ import uuid
 from typing import Any
 
 from rosbuf._process import BackgroundThread, Descriptor
+from rosbuf._support.extras import require
 from rosbuf.backends.cuda.arrays import CupyAndTorch
 from rosbuf.backends.cuda.driver import Allocation, ArrayLibraries
-from rosbuf.errors import BackendError, require
+from rosbuf.errors import BackendError
 
 
 def cuda_extra() -> str:

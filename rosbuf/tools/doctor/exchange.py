@@ -9,8 +9,8 @@ import time
 import numpy as np
 
 import rosbuf
+from rosbuf._support.children import python_command
 from rosbuf.msg import Image
-from rosbuf.tools._children import python_command
 from rosbuf.tools.doctor.findings import Finding
 from rosbuf.tools.doctor.libraries import PATIENCE_SEC, last_words
 

@@ -12,7 +12,3 @@ class Finding:
     state: Literal["ok", "lacking", "broken"]
     detail: str
     cure: str = ""
-
-
-def install(extra: str) -> str:
-    return f'run `pip install ".[{extra}]"` in the rosbuf checkout'

@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from rosbuf._support.children import describe_exit, python_command
 from rosbuf.backends.cuda.real_driver import cuda_extra
-from rosbuf.tools._children import describe_exit, python_command
-from rosbuf.tools.doctor.findings import Finding, install
+from rosbuf.errors import how_to_install
+from rosbuf.tools.doctor.findings import Finding
 
 PATIENCE_SEC = 120
 
@@ -45,21 +46,23 @@ def probes(gpu_in_use: bool) -> list[Probe]:
         if on_jetson
         else "run `pip install tensorrt`"
     )
-    dds_cure = install("dds") if platform.machine() == "x86_64" else "use zenoh, or `rosbuf bridge`"
+    dds_cure = how_to_install("dds") if platform.machine() == "x86_64" else "use zenoh, or `rosbuf bridge`"
     found = [
-        Probe("engine onnxruntime", "onnxruntime", f"import onnx; {_VERSION}", install("depth")),
-        Probe("OpenCV", "cv2", _VERSION, install("opencv")),
-        Probe("rmw_zenoh_cpp", "zenoh", f"import xxhash; {_installed('eclipse-zenoh')}", install("zenoh")),
+        Probe("engine onnxruntime", "onnxruntime", f"import onnx; {_VERSION}", how_to_install("depth")),
+        Probe("OpenCV", "cv2", _VERSION, how_to_install("opencv")),
+        Probe(
+            "rmw_zenoh_cpp", "zenoh", f"import xxhash; {_installed('eclipse-zenoh')}", how_to_install("zenoh")
+        ),
         Probe("rmw_fastrtps_cpp, rmw_cyclonedds_cpp", "cyclonedds", _installed("cyclonedds"), dds_cure),
         Probe("rclpy, for the bridge", "rclpy", "print('found')", "source your ROS 2 setup file"),
     ]
     if not gpu_in_use:
         return found
     return [
-        Probe("CuPy", "cupy", _CUPY, install(cuda_extra())),
-        Probe("CUPTI, for trace and verify", "cupti", _CUPTI, install("cupti")),
+        Probe("CuPy", "cupy", _CUPY, how_to_install(cuda_extra())),
+        Probe("CUPTI, for trace and verify", "cupti", _CUPTI, how_to_install("cupti")),
         Probe("engine tensorrt", "tensorrt", _TENSORRT, tensorrt_cure),
-        Probe("engine torch", "torch", _TORCH, install("torch")),
+        Probe("engine torch", "torch", _TORCH, how_to_install("torch")),
         *found,
     ]
 

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rosbuf._support.children import describe_exit
 from rosbuf.errors import ConfigurationError
 from rosbuf.testing.transfers import check_cupti
-from rosbuf.tools._children import ENDING_SIGNALS, describe_exit, signals_put_off, start_users_command
+from rosbuf.tools._children import ENDING_SIGNALS, signals_put_off, start_users_command
 from rosbuf.tools.trace.folder import TracedProcess, TraceFolder
 
 _FROM_THE_TERMINAL = 0x80  # Linux's SI_KERNEL

@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rosbuf.tools._children import describe_exit, printable, python_command, start_users_command
+from rosbuf._support.children import describe_exit, python_command
+from rosbuf.tools._children import printable, start_users_command
 from rosbuf.tools.verify.settings import VerifyError
 
 POLL_SEC = 0.05

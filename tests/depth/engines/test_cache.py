@@ -135,7 +135,7 @@ def test_a_write_that_fails_keeps_the_old_entry_and_leaves_nothing_else(log, cac
 
 def test_what_a_killed_writer_left_is_removed(trt, builder, cache_folder):
     cache_folder.mkdir(parents=True)
-    (abandoned := cache_folder / ".0123.plan.abcd.partial").write_bytes(b"half")
+    (abandoned := cache_folder / ".rosbuf-cache-partial-0123").write_bytes(b"half")
     builder().build(SIZE)
     assert not abandoned.exists()
 

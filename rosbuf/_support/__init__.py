@@ -1,0 +1,1 @@
+"""Small helpers that `rosbuf`, `depth` and `benchmarks` share. They import nothing of ours but the errors."""
