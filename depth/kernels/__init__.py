@@ -26,8 +26,8 @@ def kernel(cupy: Any, file: str, name: str) -> Callable[..., None]:
     """A launcher that takes the number of threads, then the kernel's arguments."""
     function = _module(cupy, file).get_function(name)
 
-    def launch(threads: int, *arguments: object) -> None:
-        function((-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), arguments)
+    def launch(threads: int, *arguments: object, per_block: int = THREADS_PER_BLOCK) -> None:
+        function((-(-threads // per_block),), (per_block,), arguments)
 
     return launch
 

@@ -1,5 +1,5 @@
-// The network's steps that PyTorch is slow at, on half-precision maps stored channels-last.
-// A thread takes eight channels of one pixel, which is one 16-byte load.
+// The network's steps that PyTorch is slow at, on half-precision tokens, and maps stored channels-last.
+// A thread takes eight channels of one token or pixel, which is one 16-byte load.
 
 struct alignas(16) Eight {
     unsigned short bits[8];
@@ -14,14 +14,63 @@ struct alignas(16) Eight {
     __device__ void set(int i, float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits[i]) : "f"(value)); }
 };
 
-extern "C" __global__ void add_bias(Eight* map, const Eight* bias, int count, int groups, int relu) {
+constexpr int WARP = 32;
+
+// Every thread of the block calls it, and gets the sum. `of_warps` is shared memory that no other call uses.
+__device__ float sum_over_block(float value, float* of_warps) {
+#pragma unroll
+    for (int lanes = WARP / 2; lanes; lanes /= 2) value += __shfl_xor_sync(~0u, value, lanes);
+    if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
+    __syncthreads();
+    float sum = 0;
+    for (int warp = 0; warp < blockDim.x / WARP; ++warp) sum += of_warps[warp];
+    return sum;
+}
+
+// A block takes one token. It has whole warps, so its last threads may have no channels.
+extern "C" __global__ void add_and_norm(
+    const Eight* x, const Eight* y, const Eight* weight, const Eight* bias, Eight* sums, Eight* norms,
+    int groups, float epsilon) {
+    __shared__ float totals[WARP], squares[WARP];
+    const bool spare = threadIdx.x >= groups;
+    const int group = spare ? 0 : threadIdx.x, index = blockIdx.x * groups + group;
+    const Eight first = x[index], second = y[index], scale = weight[group], shift = bias[group];
+
+    Eight sum;
+    float total = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        sum.set(i, first.get(i) + second.get(i));
+        total += sum.get(i);
+    }
+    const float share = 1.0f / (8 * groups);
+    const float mean = share * sum_over_block(spare ? 0 : total, totals);
+
+    // Of the deviations, since the mean of the squares would lose a small variance beside a large mean.
+    float square = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) square += (sum.get(i) - mean) * (sum.get(i) - mean);
+    const float gain = rsqrtf(share * sum_over_block(spare ? 0 : square, squares) + epsilon);
+    if (spare) return;
+
+    Eight norm;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) norm.set(i, (sum.get(i) - mean) * gain * scale.get(i) + shift.get(i));
+    sums[index] = sum;
+    norms[index] = norm;
+}
+
+// `residual`, a second map to add, may be null.
+extern "C" __global__ void add_bias(
+    Eight* map, const Eight* bias, const Eight* residual, int count, int groups, int relu) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= count) return;
-    Eight values = map[index];
+    Eight values = map[index], carried = {};
+    if (residual) carried = residual[index];
     const Eight added = bias[index % groups];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        const float sum = values.get(i) + added.get(i);
+        const float sum = values.get(i) + added.get(i) + carried.get(i);
         values.set(i, relu && sum < 0 ? 0 : sum);  // NaN stays NaN
     }
     map[index] = values;

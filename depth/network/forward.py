@@ -36,12 +36,16 @@ class Operations(Protocol[T]):
 
     def linear(self, x: T, layer: str) -> T: ...
 
-    def layer_norm(self, x: T, layer: str, epsilon: float) -> T: ...
+    def add_and_norm(self, x: T, y: T, layer: str, epsilon: float) -> tuple[T, T]:
+        """The sum of two sets of tokens, and its layer norm."""
 
     def attention(self, qkv: T, width: int) -> T:
         """Self-attention over tokens that hold query, key and value side by side, each `width` wide."""
 
     def conv(self, x: T, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> T: ...
+
+    def add_conv(self, x: T, y: T, layer: str, padding: int) -> T:
+        """`x` plus the convolution of `y`."""
 
     def conv_transpose(self, x: T, layer: str, stride: int) -> T: ...
 
@@ -73,18 +77,21 @@ def _backbone(ops: Operations[T], architecture: Architecture, image: T, grid: Si
     """Yields each tap as soon as it exists, so that its branch can start."""
     patches = ops.conv(image, f"{BACKBONE}.patch_embed.proj", stride=PATCH_SIZE)
     x = ops.to_tokens(patches, ops.weight(f"{BACKBONE}.cls_token"))
-    x = ops.add(x, ops.weight(f"{BACKBONE}.pos_embed"))
+    update = ops.weight(f"{BACKBONE}.pos_embed")
     for index in range(architecture.blocks):
-        x = _transformer_block(ops, x, f"{BACKBONE}.blocks.{index}", architecture.width)
+        x, update = _transformer_block(ops, x, update, f"{BACKBONE}.blocks.{index}", architecture.width)
         if index in architecture.taps:
-            yield ops.to_map(ops.layer_norm(x, f"{BACKBONE}.norm", 1e-5), grid)
+            _, tap = ops.add_and_norm(x, update, f"{BACKBONE}.norm", 1e-5)
+            yield ops.to_map(tap, grid)
 
 
-def _transformer_block(ops: Operations[T], x: T, block: str, width: int) -> T:
-    qkv = ops.linear(ops.layer_norm(x, f"{block}.norm1", 1e-6), f"{block}.attn.qkv")
-    x = ops.add(x, ops.linear(ops.attention(qkv, width), f"{block}.attn.proj"))
-    hidden = ops.gelu(ops.linear(ops.layer_norm(x, f"{block}.norm2", 1e-6), f"{block}.mlp.fc1"))
-    return ops.add(x, ops.linear(hidden, f"{block}.mlp.fc2"))
+def _transformer_block(ops: Operations[T], x: T, update: T, block: str, width: int) -> tuple[T, T]:
+    """Takes and gives the tokens as two terms, so that each sum is made in one pass with the next norm."""
+    x, normed = ops.add_and_norm(x, update, f"{block}.norm1", 1e-6)
+    attended = ops.attention(ops.linear(normed, f"{block}.attn.qkv"), width)
+    x, normed = ops.add_and_norm(x, ops.linear(attended, f"{block}.attn.proj"), f"{block}.norm2", 1e-6)
+    hidden = ops.gelu(ops.linear(normed, f"{block}.mlp.fc1"))
+    return x, ops.linear(hidden, f"{block}.mlp.fc2")
 
 
 def _pyramid_level(ops: Operations[T], tap: T, level: int) -> T:
@@ -116,4 +123,4 @@ def _fuse(ops: Operations[T], pyramid: list[Callable[[], T]], grid: Size) -> T:
 
 def _residual_unit(ops: Operations[T], x: T, unit: str) -> T:
     hidden = ops.conv(ops.relu(x), f"{unit}.conv1", padding=1, relu=True)
-    return ops.add(x, ops.conv(hidden, f"{unit}.conv2", padding=1))
+    return ops.add_conv(x, hidden, f"{unit}.conv2", padding=1)

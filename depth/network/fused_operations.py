@@ -10,26 +10,53 @@ from torch import Tensor
 from torch.nn import functional
 
 from depth.geometry import Size
-from depth.kernels import int32, kernel
+from depth.kernels import THREADS_PER_BLOCK, kernel
 from depth.network.architecture import Tensors
 from depth.network.torch_operations import TorchOperations
 
 _GROUP = 8  # channels per thread
+_WARP = 32
+_WIDEST_TOKEN = THREADS_PER_BLOCK * _GROUP  # that one block takes
 
 
 class FusedOperations(TorchOperations):
     def __init__(self, weights: Tensors) -> None:
         super().__init__(weights, "cuda", torch.float16)
+        self._add_and_norm = kernel(cupy, "network.cu", "add_and_norm")
         self._add_bias = kernel(cupy, "network.cu", "add_bias")
         self._resize = kernel(cupy, "network.cu", "resize")
 
+    def add_and_norm(self, x: Tensor, y: Tensor, layer: str, epsilon: float) -> tuple[Tensor, Tensor]:
+        _, tokens, width = x.shape
+        if width % _GROUP or width > _WIDEST_TOKEN:
+            return super().add_and_norm(x, y, layer, epsilon)
+        x, y = x.contiguous(), y.contiguous()
+        total, normed = torch.empty_like(x), torch.empty_like(x)
+        groups = width // _GROUP
+        threads = -(-groups // _WARP) * _WARP
+        arguments = x, y, *self._layer(layer), total, normed, groups, epsilon
+        _launch(self._add_and_norm, tokens * threads, *arguments, per_block=threads)
+        return total, normed
+
     def conv(self, x: Tensor, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> Tensor:
         weight, bias = self._layer(layer)
+        if weight.shape[2:] == (stride, stride) and not padding and not relu:
+            return _conv_as_product(x, weight, bias)
         if bias is None or len(bias) % _GROUP:
             return super().conv(x, layer, stride, padding, relu)
-        y = functional.conv2d(x, weight, None, stride, padding).contiguous(memory_format=torch.channels_last)
+        return self._finish_conv(functional.conv2d(x, weight, None, stride, padding), bias, None, relu)
+
+    def add_conv(self, x: Tensor, y: Tensor, layer: str, padding: int) -> Tensor:
+        weight, bias = self._layer(layer)
+        if bias is None or len(bias) % _GROUP:
+            return super().add_conv(x, y, layer, padding)
+        x = x.contiguous(memory_format=torch.channels_last)
+        return self._finish_conv(functional.conv2d(y, weight, None, 1, padding), bias, x, relu=False)
+
+    def _finish_conv(self, y: Tensor, bias: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+        y = y.contiguous(memory_format=torch.channels_last)
         count = y.numel() // _GROUP
-        _launch(self._add_bias, count, (y, bias), count, len(bias) // _GROUP, relu)
+        _launch(self._add_bias, count, y, bias, residual, count, len(bias) // _GROUP, relu)
         return y
 
     def resize(self, x: Tensor, size: Size) -> Tensor:
@@ -40,12 +67,34 @@ class FusedOperations(TorchOperations):
         y = torch.empty(
             (1, channels, *size), dtype=x.dtype, device=x.device, memory_format=torch.channels_last
         )
-        _launch(self._resize, y.numel() // _GROUP, (x, y), channels // _GROUP, height, width, *size)
+        _launch(self._resize, y.numel() // _GROUP, x, y, channels // _GROUP, height, width, *size)
         return y
 
 
-def _launch(launcher: Callable[..., None], threads: int, maps: tuple[Tensor, ...], *numbers: int) -> None:
+def _conv_as_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Windows that tile the map make one matrix product, which adds the bias in the same pass."""
+    side = weight.shape[-1]
+    rows, columns = x.shape[2] // side, x.shape[3] // side
+    windows = x.reshape(-1, rows, side, columns, side).permute(1, 3, 2, 4, 0).reshape(rows * columns, -1)
+    y = functional.linear(windows, weight.permute(0, 2, 3, 1).flatten(1), bias)
+    return y.view(1, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+def _launch(
+    launcher: Callable[..., None],
+    threads: int,
+    *arguments: Tensor | float | None,
+    per_block: int = THREADS_PER_BLOCK,
+) -> None:
     """On PyTorch's current stream, which may be capturing a graph."""
     handle = torch.cuda.current_stream().cuda_stream
     with cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle))):
-        launcher(threads, *(np.uint64(each.data_ptr()) for each in maps), *int32(*numbers))
+        launcher(threads, *map(_for_kernel, arguments), per_block=per_block)
+
+
+def _for_kernel(argument: Tensor | float | None) -> np.generic:
+    if isinstance(argument, int):
+        return np.int32(argument)
+    if isinstance(argument, float):
+        return np.float32(argument)
+    return np.uint64(0 if argument is None else argument.data_ptr())

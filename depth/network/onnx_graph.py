@@ -101,8 +101,9 @@ class _OnnxOperations:
         matrix = self._constant(f"{layer}.transposed", self._weights[f"{layer}.weight"].T, self._dtype)
         return self.add(self._node("MatMul", x, matrix), self.weight(f"{layer}.bias"))
 
-    def layer_norm(self, x: str, layer: str, epsilon: float) -> str:
-        return self._node("LayerNormalization", x, *self._layer(layer), axis=-1, epsilon=epsilon)
+    def add_and_norm(self, x: str, y: str, layer: str, epsilon: float) -> tuple[str, str]:
+        total = self.add(x, y)
+        return total, self._node("LayerNormalization", total, *self._layer(layer), axis=-1, epsilon=epsilon)
 
     def attention(self, qkv: str, width: int) -> str:
         def heads(part: int, order: list[int]) -> str:
@@ -120,6 +121,9 @@ class _OnnxOperations:
     def conv(self, x: str, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> str:
         y = self._node("Conv", x, *self._layer(layer), strides=[stride] * 2, pads=[padding] * 4)
         return self.relu(y) if relu else y
+
+    def add_conv(self, x: str, y: str, layer: str, padding: int) -> str:
+        return self.add(x, self.conv(y, layer, padding=padding))
 
     def conv_transpose(self, x: str, layer: str, stride: int) -> str:
         return self._node("ConvTranspose", x, *self._layer(layer), strides=[stride] * 2)

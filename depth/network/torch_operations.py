@@ -65,8 +65,9 @@ class TorchOperations:
     def linear(self, x: Tensor, layer: str) -> Tensor:
         return functional.linear(x, *self._layer(layer))
 
-    def layer_norm(self, x: Tensor, layer: str, epsilon: float) -> Tensor:
-        return functional.layer_norm(x, x.shape[-1:], *self._layer(layer), eps=epsilon)
+    def add_and_norm(self, x: Tensor, y: Tensor, layer: str, epsilon: float) -> tuple[Tensor, Tensor]:
+        total = x + y
+        return total, functional.layer_norm(total, total.shape[-1:], *self._layer(layer), eps=epsilon)
 
     def attention(self, qkv: Tensor, width: int) -> Tensor:
         heads = torch.unflatten(qkv, 2, (3, width // ATTENTION_HEAD_WIDTH, ATTENTION_HEAD_WIDTH))
@@ -76,6 +77,9 @@ class TorchOperations:
     def conv(self, x: Tensor, layer: str, stride: int = 1, padding: int = 0, relu: bool = False) -> Tensor:
         y = functional.conv2d(x, *self._layer(layer), stride=stride, padding=padding)
         return y.relu() if relu else y
+
+    def add_conv(self, x: Tensor, y: Tensor, layer: str, padding: int) -> Tensor:
+        return x + self.conv(y, layer, padding=padding)
 
     def conv_transpose(self, x: Tensor, layer: str, stride: int) -> Tensor:
         return functional.conv_transpose2d(x, *self._layer(layer), stride=stride)
