@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rclpy_peer.peers import RosProcess, StockNode
-from tests.ros import loopback
+from tests.transport.rmw import loopback
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import time
 
 import rosbuf
 from tests.rclpy_peer import samples
-from tests.ros.loopback import ROOT
 from tests.support import PATIENCE_SEC, until
+from tests.transport.rmw.loopback import ROOT
 
 ROS_PYTHON = ROOT / ".venv-ros/bin/python"
 _RESEND_SEC = 0.3

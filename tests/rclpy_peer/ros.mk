@@ -5,7 +5,7 @@ ROS_PACKAGES := ros-rclpy==9.1.2 ros-sensor-msgs==5.5.1 ros-rmw-fastrtps-cpp==9.
 .PHONY: test-ros
 
 test-ros: .venv/test-$(CUDA) .venv-ros/installed
-	$(BIN)/python -m tests.ros.loopback $(BIN)/python -m pytest -m ros tests/rclpy_peer
+	$(BIN)/python -m tests.transport.rmw.loopback $(BIN)/python -m pytest -m ros tests/rclpy_peer
 
 .venv-ros/installed: pyproject.toml tests/rclpy_peer/ros.mk
 	test -e .venv-ros/bin/python || $(PYTHON) -m venv .venv-ros

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from rosbuf import _process
+from rosbuf.errors import ClosedError
 from rosbuf.transport.endpoints import Endpoint
 
 
@@ -76,3 +78,12 @@ class Middleware(ABC):
     @abstractmethod
     def close(self) -> None:
         """Writers and readers have been closed before."""
+
+
+def check_not_forked(starter: str, library: str) -> None:
+    """A fork leaves a middleware's threads behind, so even a new node would wait for them for ever."""
+    if starter != _process.identity:
+        raise ClosedError(
+            f"{library} was started in the process that forked this one, and cannot be used here; "
+            "start the child with the 'spawn' method"
+        )

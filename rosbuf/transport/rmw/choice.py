@@ -1,8 +1,6 @@
 """Which RMW a node uses."""
 
 import os
-from collections.abc import Callable
-from importlib import import_module
 
 from rosbuf.errors import ConfigurationError, MissingExtraError
 from rosbuf.transport.negotiation import RMWS
@@ -21,10 +19,10 @@ def open_middleware(given: str | None, node: NodeDescription) -> tuple[str, Midd
             "For any other RMW, use local and run `rosbuf bridge`"
         )
     if name:
-        return name, None if name == "local" else _middleware_class(name)(node)
+        return name, None if name == "local" else _open(name, node)
     if os.environ.get("ROS_DISTRO"):
         try:
-            return _ROS_DEFAULT, _middleware_class(_ROS_DEFAULT)(node)
+            return _ROS_DEFAULT, _open(_ROS_DEFAULT, node)
         except MissingExtraError as error:
             node.log.warning(
                 f"ROS cannot see this node, which reaches only this machine's rosbuf nodes: {error}"
@@ -32,7 +30,12 @@ def open_middleware(given: str | None, node: NodeDescription) -> tuple[str, Midd
     return "local", None
 
 
-def _middleware_class(name: str) -> Callable[[NodeDescription], Middleware]:
-    module, kind = ("zenoh", "ZenohMiddleware") if name == "rmw_zenoh_cpp" else ("dds", "DdsMiddleware")
-    found: Callable[[NodeDescription], Middleware] = getattr(import_module(f"{__package__}.{module}"), kind)
-    return found
+def _open(name: str, node: NodeDescription) -> Middleware:
+    """Importing a middleware loads its library, so that waits until it is chosen."""
+    if name == "rmw_zenoh_cpp":
+        from rosbuf.transport.rmw.zenoh import ZenohMiddleware
+
+        return ZenohMiddleware(node)
+    from rosbuf.transport.rmw.dds import DdsMiddleware
+
+    return DdsMiddleware(node)

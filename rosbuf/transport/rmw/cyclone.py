@@ -152,7 +152,7 @@ def create_topic(participant: int, name: str, type_name: str) -> int:
     return _check(topic, f"create the topic {name}")
 
 
-def create_endpoint(participant: int, topic: int, writes: bool, wanted: Qos) -> int:
+def create_endpoint(participant: int, topic: int, wanted: Qos, *, writes: bool) -> int:
     """It wakes a wait set when it meets a peer with incompatible QoS."""
     history = (0, wanted.depth) if wanted.depth else (1, -1)
     with _new_qos(wanted.user_data) as qos:

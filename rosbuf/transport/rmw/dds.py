@@ -7,14 +7,24 @@ from collections import Counter
 from collections.abc import Callable
 
 from rosbuf import _process
-from rosbuf.errors import ClosedError, ConfigurationError
+from rosbuf.errors import ConfigurationError
 from rosbuf.transport.endpoints import Endpoint
 from rosbuf.transport.rmw import cyclone, dds_names, dds_settings
-from rosbuf.transport.rmw.base import Graph, Middleware, NodeDescription, RemoteEndpoint, Sample
+from rosbuf.transport.rmw.base import (
+    Graph,
+    Middleware,
+    NodeDescription,
+    RemoteEndpoint,
+    Sample,
+    check_not_forked,
+)
+from rosbuf.transport.rmw.dds_node_list import NODES_TOPIC, NODES_TYPE, NodeList
 
 _CLOSE_PATIENCE_SEC = 1.0
 _FAREWELL_PATIENCE_SEC = 0.2
 _MATCH_PATIENCE_SEC = 0.2
+_LATCHED = cyclone.Qos(reliable=True, transient_local=True, depth=1)
+_LATCHED_KEEP_ALL = _LATCHED._replace(depth=0)
 _JUDGED_ABOVE = ("RELIABILITY", "DURABILITY")  # whoever hears of the graph warns of these, naming the peer
 
 
@@ -25,17 +35,14 @@ class _Domains:
         self._lock = threading.Lock()
         self._opened: dict[int, int | None] = {}
         self._users: Counter[int] = Counter()
-        self._process = ""
+        self._starter = ""
 
     def enter(self, domain_id: int) -> int:
         """Returns a new participant."""
-        if self._opened and self._process != _process.identity:
-            raise ClosedError(
-                "DDS was running in the process that forked this one, and cannot be used here; "
-                "start the child with the 'spawn' method"
-            )
+        if self._opened:
+            check_not_forked(self._starter, "DDS")
         with self._lock:
-            self._process = _process.identity
+            self._starter = _process.identity
             try:
                 if domain_id not in self._opened:
                     settings = dds_settings.configuration(os.environ)
@@ -111,7 +118,7 @@ class DdsMiddleware(Middleware):
 
     def __init__(self, node: NodeDescription) -> None:
         self._node = node
-        self._node_list = dds_names.NodeList(os.environ.get("ROS_DISTRO", ""))
+        self._node_list = NodeList(os.environ.get("ROS_DISTRO", ""))
         self._participant = _domains.enter(node.domain_id)
         self._guid = cyclone.guid(self._participant)
         self.node_id = self._guid.hex()
@@ -128,11 +135,9 @@ class DdsMiddleware(Middleware):
     def join(self, graph: Graph) -> None:
         self._graph = graph
         participant = self._participant
-        topic = cyclone.create_topic(
-            participant, dds_names.NODES_TOPIC, dds_names.dds_type(dds_names.NODES_TYPE)
-        )
-        self._nodes_writer = cyclone.create_endpoint(participant, topic, True, cyclone.Qos(True, True, 1))
-        self._nodes_reader = cyclone.create_endpoint(participant, topic, False, cyclone.Qos(True, True, 0))
+        topic = cyclone.create_topic(participant, NODES_TOPIC, dds_names.dds_type(NODES_TYPE))
+        self._nodes_writer = cyclone.create_endpoint(participant, topic, _LATCHED, writes=True)
+        self._nodes_reader = cyclone.create_endpoint(participant, topic, _LATCHED_KEEP_ALL, writes=False)
         self._publications = cyclone.create_discovery_reader(participant, cyclone.PUBLICATIONS)
         self._subscriptions = cyclone.create_discovery_reader(participant, cyclone.SUBSCRIPTIONS)
         for reader in (self._nodes_reader, self._publications, self._subscriptions):
@@ -168,7 +173,7 @@ class DdsMiddleware(Middleware):
         topic = cyclone.create_topic(
             self._participant, dds_names.dds_topic(endpoint.topic), dds_names.dds_type(endpoint.type_name)
         )
-        entity = cyclone.create_endpoint(self._participant, topic, endpoint.publishes, qos)
+        entity = cyclone.create_endpoint(self._participant, topic, qos, writes=endpoint.publishes)
         port = _Port(entity, topic, endpoint, on_sample, self._forget)
         with self._lock:
             self._ports[entity] = port

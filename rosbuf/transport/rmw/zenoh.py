@@ -9,8 +9,8 @@ import itertools
 import queue
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from rosbuf._process import BackgroundThread
 from rosbuf.errors import ConfigurationError, MissingExtraError
@@ -27,6 +27,8 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError(error.name or "zenoh", "zenoh") from error
 
+T = TypeVar("T")
+
 ALONE_WARNING_SEC = 10.0
 _TICK_SEC = 1.0
 _HEARTBEAT_SEC = 0.5
@@ -42,7 +44,8 @@ def _direct(callback: Callable[[zenoh.Sample], None]) -> Any:
 
 class ZenohMiddleware(Middleware):
     def __init__(self, node: NodeDescription) -> None:
-        self._node = node
+        self.log = node.log
+        self._host = node.host
         self._session = open_session(node.log)
         self.node_id = str(self._session.zid())
         self._keys = wire.NodeKeys(node.domain_id, self.node_id, node.namespace, node.name)
@@ -57,10 +60,10 @@ class ZenohMiddleware(Middleware):
         self._company_due: float | None = time.monotonic() + ALONE_WARNING_SEC
         self._thread = BackgroundThread("zenoh", self._run)
         liveliness = self._session.liveliness()
-        on_token = _direct(lambda sample: self._jobs.put(functools.partial(self._on_token, sample)))
+        on_token = _direct(lambda sample: self.defer(self._on_token, sample))
         for pattern in self._keys.watched_tokens():
             self._declared.append(liveliness.declare_subscriber(pattern, on_token, history=True))
-        for token in (self._keys.host_token(self._node.host), self._keys.node_token()):
+        for token in (self._keys.host_token(self._host), self._keys.node_token()):
             self._declared.append(liveliness.declare_token(token))
 
     def create_writer(self, endpoint: Endpoint) -> Writer:
@@ -68,18 +71,25 @@ class ZenohMiddleware(Middleware):
         return _Writer(self._session, endpoint, self._keys.data_key(endpoint), token)
 
     def create_reader(self, endpoint: Endpoint, on_sample: Callable[[Sample], None]) -> Reader:
-        reader = _Reader(self, endpoint.topic, on_sample)
-        self._jobs.put(functools.partial(self._readers.add, reader))
+        reader = _Reader(self, endpoint.topic, self._roster.known, on_sample)
+        self.defer(self._readers.add, reader)
         token = self._keys.endpoint_token(next(self._entities), endpoint)
         reader.declare(self._session, endpoint, self._keys.data_key(endpoint), token)
         return reader
 
     def close(self) -> None:
         _undeclare(self._declared)
-        close_session(self._session, self._node.log)
+        close_session(self._session, self.log)
         self._jobs.put(None)
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
+
+    def defer(self, job: Callable[[T], object], argument: T) -> None:
+        """From any thread: leaves the call to ours."""
+        self._jobs.put(functools.partial(job, argument))
+
+    def forget(self, reader: "_Reader") -> None:
+        self.defer(self._readers.discard, reader)
 
     def _run(self) -> None:
         next_tick = 0.0
@@ -94,7 +104,7 @@ class ZenohMiddleware(Middleware):
             except queue.Empty:
                 pass
             except Exception:
-                self._node.log.exception("could not handle what arrived through zenoh")
+                self.log.exception("could not handle what arrived through zenoh")
             job = None  # it may hold a large sample
 
     def _on_token(self, sample: zenoh.Sample) -> None:
@@ -118,9 +128,9 @@ class ZenohMiddleware(Middleware):
             self._company_due = None
             with contextlib.suppress(zenoh.ZError):  # it is closing
                 if not self._session.info.routers_zid() and not self._session.info.peers_zid():
-                    self._node.log.warning(
+                    self.log.warning(
                         "no zenoh router or peer is connected yet; start `ros2 run rmw_zenoh_cpp "
-                        "rmw_zenohd`, or name a peer in ZENOH_CONFIG_OVERRIDE (see docs/ros2.md)"
+                        "rmw_zenohd`, or name a peer in ZENOH_CONFIG_OVERRIDE (see docs/zenoh.md)"
                     )
 
 
@@ -171,11 +181,17 @@ def _declare_publisher(
 
 
 class _Reader:
-    def __init__(self, owner: ZenohMiddleware, topic: str, on_sample: Callable[[Sample], None]) -> None:
+    def __init__(
+        self,
+        owner: ZenohMiddleware,
+        topic: str,
+        publishers: Mapping[bytes, wire.EndpointToken],
+        on_sample: Callable[[Sample], None],
+    ) -> None:
         self._owner = owner
         self._topic = topic
         self._on_sample = on_sample
-        self.sequencer = Sequencer(owner._roster.known, self._deliver)
+        self.sequencer = Sequencer(publishers, self._deliver)
         self._room = threading.Semaphore(_MOST_QUEUED_SAMPLES)
         self._closed = False
         self._reasons_logged: set[str] = set()
@@ -206,19 +222,19 @@ class _Reader:
         self._closed = True
         self._room.release()  # undeclaring waits for callbacks
         _undeclare(self._declared)
-        self._owner._jobs.put(functools.partial(self._owner._readers.discard, self))
+        self._owner.forget(self)
 
     def skip(self, reason: str) -> None:
         if reason not in self._reasons_logged:
             self._reasons_logged.add(reason)
-            self._owner._node.log.warning("skipping messages on %s: %s", self._topic, reason)
+            self._owner.log.warning("skipping messages on %s: %s", self._topic, reason)
 
     def _enqueue(self, sample: zenoh.Sample) -> None:
         self._room.acquire()
         if self._closed:
             self._room.release()
         else:
-            self._owner._jobs.put(functools.partial(self._take, sample))
+            self._owner.defer(self._take, sample)
 
     def _take(self, sample: zenoh.Sample) -> None:
         self._room.release()

@@ -14,6 +14,7 @@ import zenoh
 from rosbuf import _process
 from rosbuf.errors import ConfigurationError
 from rosbuf.transport.exchange import CLOSE_PATIENCE_SEC
+from rosbuf.transport.rmw.base import check_not_forked
 
 _ONE_SIDE_DIALS = {"peer": {"to_router": "always", "to_peer": "greater-zid"}}
 _DEFAULTS = {
@@ -32,14 +33,13 @@ _DEFAULTS = {
     },
 }
 _POLL_SEC = 0.005
-_first_user: str | None = None
+_starter: str | None = None  # zenoh starts its threads once, and they outlast every session
 
 
 def open_session(log: logging.Logger) -> zenoh.Session:
-    global _first_user
-    # zenoh starts its threads once, and a fork leaves them behind: opening would wait for ever.
-    _first_user = _first_user or _process.identity
-    _process.check_not_inherited(_first_user, "zenoh runtime")
+    global _starter
+    _starter = _starter or _process.identity
+    check_not_forked(_starter, "zenoh")
     config = _load_config(log)
     try:
         return zenoh.open(config)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import xxhash
 
 from rosbuf.transport.endpoints import Endpoint
-from rosbuf.transport.rmw.dds_names import dds_type, ros_type  # rmw_zenoh spells types as DDS does
+from rosbuf.transport.rmw.dds_names import dds_type, full_name, ros_type  # rmw_zenoh spells as DDS does
 
 DEFAULT_DEPTH = 42
 # From 0.10.5, a publisher of a type with a uint8[] sends on this channel, and only to those who ask for it.
@@ -86,7 +86,7 @@ def parse_token(token: str) -> EndpointToken | HostToken | None:
         transient_local=match["durability"] == _TRANSIENT_LOCAL,
         depth=0 if match["history"] == _KEEP_ALL else int(match["depth"] or 0) or DEFAULT_DEPTH,
     )
-    node_name = f"{_unmangle(match['namespace']).rstrip('/')}/{match['node']}"
+    node_name = full_name(_unmangle(match["namespace"]), match["node"])
     return EndpointToken(gid_of(token), match["session"], node_name, endpoint, bool(match["backends"]))
 
 

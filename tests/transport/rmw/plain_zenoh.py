@@ -42,6 +42,12 @@ def open_session(mode, listen, connect):
     return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
 
 
+def override(connect=None, listen=None, **more):
+    """A value for ZENOH_CONFIG_OVERRIDE."""
+    items = {"connect/endpoints": connect, "listen/endpoints": listen} | more
+    return ";".join(f"{key}={json.dumps(value)}" for key, value in items.items() if value is not None)
+
+
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"tcp/127.0.0.1:{probe.getsockname()[1]}"

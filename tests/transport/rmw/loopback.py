@@ -1,6 +1,6 @@
 """Keeps DDS, which listens on every interface, away from the network.
 
-`python -m tests.ros.loopback COMMAND...` runs COMMAND with only loopback and a /dev/shm of its own.
+`python -m tests.transport.rmw.loopback COMMAND...` runs COMMAND with only loopback and its own /dev/shm.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 _UNSHARE = ["unshare", "--map-root-user", "--net", "--mount"]
 _INSIDE = "ROSBUF_TEST_ON_LOOPBACK"
 _USERS_SETTINGS = ("ROS_", "RMW_", "CYCLONEDDS_", "FASTDDS_", "FASTRTPS_", "AMENT_", "PYTHONPATH")
@@ -56,7 +56,7 @@ def on_loopback(test):
 
 
 def _entering():
-    return [*_UNSHARE, sys.executable, "-m", "tests.ros.loopback", "--unshared"]
+    return [*_UNSHARE, sys.executable, "-m", "tests.transport.rmw.loopback", "--unshared"]
 
 
 def _set_up_and_run(command):

@@ -14,8 +14,8 @@ import pytest
 import rosbuf
 from rosbuf.msg import Image, String, _types
 from rosbuf.transport.endpoints import Endpoint
-from tests.ros.loopback import on_loopback
 from tests.support import KEEP_ALL, PATIENCE_SEC, Setup, collect, frame, is_intact, matched, number, until
+from tests.transport.rmw.loopback import on_loopback
 
 pytest.importorskip("cyclonedds")
 

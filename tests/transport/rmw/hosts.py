@@ -1,7 +1,6 @@
-"""Zenoh graphs that nothing outside a test can join: on a loopback port, or on hosts made of namespaces."""
+"""Two hosts made of namespaces, which nothing outside a test can reach."""
 
 import contextlib
-import json
 import os
 import shutil
 import subprocess
@@ -10,31 +9,6 @@ import uuid
 import pytest
 
 from tests.remote import ROOT
-from tests.ros.plain_zenoh import Router, decode_image
-from tests.support import pattern
-
-
-def override(connect=None, listen=None, **more):
-    """A value for ZENOH_CONFIG_OVERRIDE."""
-    items = {"connect/endpoints": connect, "listen/endpoints": listen} | more
-    return ";".join(f"{key}={json.dumps(value)}" for key, value in items.items() if value is not None)
-
-
-@contextlib.contextmanager
-def routed_graph(monkeypatch):
-    """Makes zenoh the RMW of this process and its children, with a router of their own."""
-    with contextlib.closing(Router(os.environ["ROS_DOMAIN_ID"])) as router:
-        monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_zenoh_cpp")
-        monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", override([router.address], ["tcp/127.0.0.1:0"]))
-        monkeypatch.delenv("ZENOH_SESSION_CONFIG_URI", raising=False)
-        yield router
-
-
-def numbers(received):
-    """Of what a plain subscriber got, once its data has been checked."""
-    frames = [decode_image(each.cdr) for each in received]
-    assert all(data == pattern(seed, len(data)).tobytes() for seed, data in frames)
-    return [seed for seed, _ in frames]
 
 
 class Host:

@@ -9,19 +9,14 @@ import pytest
 
 from tests.resilience.conditions import NOBODY, first, needs_root
 from tests.resilience.conftest import open_directory  # noqa: F401  a fixture
-from tests.ros.zenoh_graph import override, routed_graph, two_hosts
 from tests.support import Setup, until
+from tests.transport.rmw.hosts import two_hosts
+from tests.transport.rmw.plain_zenoh import override
 
 SHM, SIMULATED = Setup("shm"), Setup("simulated")
 SIZES = [1000, 1920 * 1080 * 3]
 KEEP_ALL = {"history": 2}
 needs_dds = pytest.mark.skipif(not importlib.util.find_spec("cyclonedds"), reason="needs cyclonedds")
-
-
-@pytest.fixture
-def router(monkeypatch):
-    with routed_graph(monkeypatch) as running:
-        yield running
 
 
 @pytest.fixture

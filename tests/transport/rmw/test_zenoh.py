@@ -1,9 +1,6 @@
-"""Nodes on rmw_zenoh_cpp with peers that share no code with them, and the settings of their sessions."""
+"""Nodes on rmw_zenoh_cpp with peers that share no code with them."""
 
-import json
 import os
-import subprocess
-import sys
 import time
 
 import pytest
@@ -13,10 +10,9 @@ import rosbuf
 from rosbuf.msg import Image, String
 from rosbuf.transport.rmw import zenoh as middleware
 from rosbuf.transport.rmw import zenoh_arrivals
-from tests.remote import ROOT
-from tests.ros import plain_zenoh as plain
-from tests.ros.zenoh_graph import numbers, override, routed_graph
-from tests.support import KEEP_ALL, Setup, collect, frame, is_intact, matched, number, pattern, until
+from tests.support import KEEP_ALL, Setup, collect, frame, is_intact, matched, number, until
+from tests.transport.rmw import plain_zenoh as plain
+from tests.transport.rmw.zenoh_frames import numbers, plain_frame
 
 SIZES = [0, 1001, 1920 * 1080 * 3]
 LATCHED = rosbuf.QoSProfile(depth=2, durability=rosbuf.DurabilityPolicy.TRANSIENT_LOCAL)
@@ -26,14 +22,8 @@ modes = pytest.mark.parametrize("mode", ["peer", "client"])
 
 
 @pytest.fixture(autouse=True)
-def router(monkeypatch):
+def _on_zenoh(router, monkeypatch):
     monkeypatch.setenv("ROSBUF_BACKEND", "shm")
-    with routed_graph(monkeypatch) as running:
-        yield running
-
-
-def plain_frame(seed, size=1000):
-    return plain.encode_image(seed, pattern(seed, size).tobytes())
 
 
 def plain_camera(peer, **options):
@@ -228,7 +218,7 @@ def test_peers_keep_talking_after_the_router_has_gone(router, nodes):
 
 def test_a_node_without_a_router_says_so_and_joins_one_that_starts_later(nodes, monkeypatch, caplog):
     address = plain.free_address()
-    monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", override([address]))
+    monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", plain.override([address]))
     monkeypatch.setattr(middleware, "ALONE_WARNING_SEC", 0)
     nodes()
     until(lambda: "rmw_zenohd" in caplog.text)
@@ -290,84 +280,3 @@ def test_a_subscription_can_be_destroyed_under_a_flood(router, nodes):
         if seed == 300:
             node.destroy_subscription(flooded)
     until(lambda: messages and number(messages[-1]) == 599, node)
-
-
-FORK = """
-import os, sys, rosbuf
-from tests import support
-node = rosbuf.Node("parent")
-support.collect(node, "other")
-publisher = support.matched(node)
-if not os.fork():
-    try:
-        rosbuf.Node("child")
-    except rosbuf.ClosedError as error:
-        print(error)
-    sys.exit()
-assert os.wait()[1] == 0
-publisher.publish(support.frame(1))
-"""
-
-
-def test_a_forked_child_is_told_to_spawn_and_its_exit_leaves_the_parent_connected(router):
-    received = router.node("kilted").subscribe()
-    command = [sys.executable, "-c", FORK]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    assert "'spawn'" in done.stdout
-    assert numbers(until(lambda: received)) == [1]
-
-
-@pytest.fixture
-def config_file(router, tmp_path, monkeypatch):
-    """A file that makes nodes clients of the router, without timestamps."""
-    config = {
-        "mode": "client",
-        "connect": {"endpoints": [router.address]},
-        "scouting": {"multicast": {"enabled": False}},
-    }
-    (tmp_path / "session.json5").write_text(f"// a comment\n{json.dumps(config)}")
-    monkeypatch.setenv("ZENOH_SESSION_CONFIG_URI", str(tmp_path / "session.json5"))
-    monkeypatch.delenv("ZENOH_CONFIG_OVERRIDE")
-
-
-@pytest.mark.usefixtures("config_file")
-def test_overrides_apply_on_top_of_the_file_and_a_bad_one_is_named(router, nodes, monkeypatch, caplog):
-    monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", 'no/such/key=1;mode=unquoted;id="abc123";')
-    peer = router.node("kilted")
-    received = peer.subscribe()
-    matched(nodes()).publish(frame(1))
-    assert numbers(until(lambda: received)) == [1]
-    assert "/abc123/" in until(lambda: peer.tokens("MP", "/frames"))[0]
-    assert not peer.session.info.peers_zid()
-    assert "'no/such/key=1'" in caplog.text
-    assert "'mode=unquoted'" in caplog.text
-
-
-@pytest.mark.usefixtures("config_file")
-def test_latching_that_the_configuration_rules_out_is_an_error_with_the_cure(nodes):
-    qos = rosbuf.QoSProfile(durability=LATCHED.durability, reliability=rosbuf.ReliabilityPolicy.BEST_EFFORT)
-    with pytest.raises(rosbuf.ConfigurationError, match=r"/frames.*timestamping"):
-        nodes().create_publisher(Image, "frames", qos)
-
-
-@pytest.mark.parametrize("content", [None, "{mode:", "{no_such_key: 1}"])
-def test_a_missing_or_broken_file_is_an_error_that_names_it(nodes, monkeypatch, tmp_path, content):
-    if content:
-        (tmp_path / "mine.json5").write_text(content)
-    monkeypatch.setenv("ZENOH_SESSION_CONFIG_URI", str(tmp_path / "mine.json5"))
-    with pytest.raises(rosbuf.ConfigurationError, match=r"ZENOH_SESSION_CONFIG_URI.*mine\.json5"):
-        nodes()
-
-
-def test_a_port_in_use_is_an_error_that_names_it(router, nodes, monkeypatch):
-    monkeypatch.setenv("ZENOH_CONFIG_OVERRIDE", override([], [router.address]))
-    with pytest.raises(rosbuf.ConfigurationError, match=f"{router.address}.*only one can listen"):
-        nodes()
-
-
-@pytest.mark.parametrize("module", ["zenoh", "xxhash"])
-def test_a_missing_package_is_an_error_with_the_install_command(module):
-    code = f"import sys, rosbuf; sys.modules[{module!r}] = None; rosbuf.Node('node')"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
-    assert f'MissingExtraError: {module} is not installed; run `pip install ".[zenoh]"`' in done.stderr

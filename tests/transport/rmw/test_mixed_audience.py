@@ -10,18 +10,12 @@ from rosbuf.backends.cuda.memory import CudaStorage
 from rosbuf.msg import _cdr
 from rosbuf.testing import Latch
 from rosbuf.transport.outgoing import Outgoing
-from tests.ros.zenoh_graph import numbers, routed_graph
 from tests.support import KEEP_ALL, PATIENCE_SEC, copied_on, frame, image, matched, until, written
+from tests.transport.rmw.zenoh_frames import numbers
 
 SIZE = 640 * 480 * 3
 # Namespaces, which test_negotiation_rules.py uses, are not to be had on every machine with a GPU.
 ANOTHER_BOOT_ID = "import rosbuf._settings; rosbuf._settings.host = lambda: 'another-boot-id'"
-
-
-@pytest.fixture(autouse=True)
-def router(monkeypatch):
-    with routed_graph(monkeypatch) as running:
-        yield running
 
 
 @pytest.fixture
