@@ -25,7 +25,7 @@ BENCH_PEERS := $(if $(filter x86_64,$(shell uname -m)),.venv-ros/installed)
 # Most tests wait for other processes, so they share the cores well.
 PYTEST := $(BIN)/python -m pytest -n 3
 
-.PHONY: demo test test-all lint bench accept
+.PHONY: demo test test-all test-wheel lint bench accept
 
 demo: .venv/run-$(CUDA)
 	$(BIN)/rosbuf-depth demo --out out/demo
@@ -36,9 +36,13 @@ test: .venv/test-$(CUDA)
 test-all: .venv/test-$(CUDA)
 	HYPOTHESIS_PROFILE=long $(PYTEST) -m 'not ros'
 
+test-wheel:
+	$(PYTHON) tools/check_wheel.py
+
 lint: .venv/lint .venv/test-$(CUDA)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: .venv/test-$(CUDA) $(BENCH_PEERS)
