@@ -134,13 +134,13 @@ def node(context: typer.Context) -> None:
 
 @app.command()
 def demo(
-    frames: Annotated[int | None, typer.Option(metavar="N", help="How many frames to render.")] = None,
+    frames: Annotated[int, typer.Option(metavar="N", help="How many frames to render.")] = 24,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("out/demo"),
     as_json: _Json = False,
 ) -> None:
     """Run the bundled model on rendered scenes, and compare its depth with the truth. Needs no download."""
     require("cv2", "opencv")
-    from depth.demo import run_demo
+    from depth.demo.run import run_demo
 
     _tidy_up_when_terminated()
     report = run_demo(frames, out)
@@ -150,7 +150,7 @@ def demo(
 @app.command()
 def export(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.onnx", help="The file to write.")],
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE.onnx", help="The file to write.")],
     size: Annotated[
         str,
         typer.Option(
@@ -160,14 +160,15 @@ def export(
     precision: Annotated[
         str, typer.Option(metavar="|".join(PRECISIONS), help="Inside the graph; its ends are always float32.")
     ] = "fp32",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file.")] = False,
 ) -> None:
     """Write MODEL as ONNX, with the input `image` and the outputs `depth` and `sky`."""
     sides = re.fullmatch(r"(\d{1,9})x(\d{1,9})", size)
     if sides is None:
         raise DepthError(f"--size is '{size}'; give HEIGHTxWIDTH, such as 280x504")
     network = Size(*map(int, sides.groups()))
-    export_onnx(model, network, precision, output)
-    print(f"Wrote {model}, {network.width} wide and {network.height} high, in {precision} to {output}")
+    export_onnx(model, network, precision, out, overwrite)
+    print(f"Wrote {model}, {network.width} wide and {network.height} high, in {precision} to {out}")
 
 
 def _tidy_up_when_terminated() -> None:

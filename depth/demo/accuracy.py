@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from depth.network.architecture import Floats
+from depth.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,16 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from depth.errors import DepthError
+from depth.results.folder import writing_to
+from rosbuf._support.text import read_text
 
 _LIST = ".rosbuf-demo.json"
-_LIST_VERSION = 1
+LIST_VERSION = 1
+_LARGEST_LIST = 2**22
 
 Checksums = dict[str, str]  # by path within the folder
 
@@ -22,16 +25,12 @@ Checksums = dict[str, str]  # by path within the folder
 @contextmanager
 def replacing_earlier_demo(folder: Path) -> Iterator[Path]:
     """Gives an empty folder whose files move into `folder` at the end, unless anything has failed."""
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         earlier = _read_list(folder)
         with tempfile.TemporaryDirectory(prefix=".unfinished-demo-", dir=folder) as draft:
             yield Path(draft)
             _move_in(Path(draft), folder, earlier)
-    except OSError as error:
-        raise DepthError(
-            f"cannot write to {folder}: {error.strerror or error}; choose another --out"
-        ) from error
 
 
 def _move_in(draft: Path, folder: Path, earlier: Checksums) -> None:
@@ -54,22 +53,22 @@ def _move_in(draft: Path, folder: Path, earlier: Checksums) -> None:
     # In this order the list covers every file of ours, wherever an interruption comes.
     for name in own:
         (folder / name).unlink()
-    (draft / _LIST).write_text(json.dumps({"version": _LIST_VERSION, "sha256": new}, indent=1))
+    (draft / _LIST).write_text(json.dumps({"version": LIST_VERSION, "sha256": new}, indent=1))
     for name in (_LIST, *new):
         (draft / name).replace(folder / name)
 
 
 def _read_list(folder: Path) -> Checksums:
     path = folder / _LIST
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] == _LIST_VERSION:
-            return dict(stored["sha256"].items())
-    except FileNotFoundError:
+    if not os.path.lexists(path):
         return {}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        pass
-    raise DepthError(f"{path} is damaged or from another release; delete that demo or choose another --out")
+    cure = "delete that demo or choose another --out"
+    text = read_text(path, _LARGEST_LIST, DepthError, cure)
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        stored = json.loads(text)
+        if stored["version"] == LIST_VERSION:
+            return dict(stored["sha256"].items())
+    raise DepthError(f"{path} is damaged or from another release; {cure}")
 
 
 def _checksum(path: Path) -> str:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from depth.arrays import Floats
 from depth.demo.rendering import View
-from depth.network.architecture import Floats
 from depth.processing.base import SKY_PERCENTILE
-
-Pixels = NDArray[np.uint8]
+from depth.results.formats import Pixels, colour_depth
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 448, 252
 _GAP, _MARGIN, _HEADING, _CAPTION, _LEGEND = 8, 20, 46, 34, 62
@@ -58,10 +56,7 @@ def _with_sky_filled(truth: Floats) -> Floats:
 
 
 def _colour(metres: Floats) -> Pixels:
-    """Near is red, on a logarithmic scale that is the same for every panel."""
-    nearness = np.log(_FAR_M / np.nan_to_num(metres, nan=_FAR_M).clip(_NEAR_M, _FAR_M))
-    levels = np.rint(nearness * (255 / math.log(_FAR_M / _NEAR_M))).astype(np.uint8)
-    return np.asarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO), np.uint8)
+    return colour_depth(metres, (math.log(_NEAR_M), math.log(_FAR_M)))
 
 
 def _draw_legend(page: Pixels, left: int, top: int, width: int) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from depth.arrays import Floats
 from depth.demo.scenes import Solid
-from depth.network.architecture import Floats
 
 # x, y and z, each a number or an array of one common shape.
 Vectors = tuple[Any, Any, Any]

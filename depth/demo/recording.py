@@ -13,7 +13,6 @@ from depth.demo.rendering import View, render
 from depth.demo.scenes import Camera, make_scene
 from depth.geometry import Size
 from depth.pipeline.camera import pinhole_camera_info
-from rosbuf.msg import Header
 
 CAMERA_SIZE = Size(360, 640)
 # One lens for each scene, in degrees. The picture shows the first three.
@@ -72,7 +71,7 @@ def _image(header: latest.std_msgs__msg__Header, view: View) -> latest.sensor_ms
 
 
 def _calibration(header: latest.std_msgs__msg__Header, camera: Camera) -> latest.sensor_msgs__msg__CameraInfo:
-    info = pinhole_camera_info(Header(), *camera.size, camera.focal)
+    info = pinhole_camera_info(*camera.size, camera.focal)
     whole = latest.sensor_msgs__msg__RegionOfInterest(0, 0, 0, 0, do_rectify=False)
     lens = info.distortion_model, np.asarray(info.d), info.k, info.r, info.p
     return _INFO(header, info.height, info.width, *lens, binning_x=0, binning_y=0, roi=whole)

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from depth.arrays import Floats
 from depth.demo.rays import Vectors, dot, first_hit, normal_at, span_within_radius
 from depth.demo.scenes import PARAPET_HEIGHT, TERRACE_RADIUS, TILE_SIDE, Camera, Scene, Solid
-from depth.network.architecture import Floats
 
 _GROUND, _PARAPET, _FIRST_SOLID = 0, 1, 2
 _PARAPET_COLOUR = (0.62, 0.5, 0.44)

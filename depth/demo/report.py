@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from depth.demo.accuracy import Accuracy
-from depth.pipeline.report import as_table, link_row
+from depth.pipeline.links import LinkEntry, link_row
+from depth.pipeline.report import as_table
 from depth.weights import DEFAULT_MODEL
 
 REPORT_VERSION = 1
@@ -34,11 +35,10 @@ class DemoReport:
     frames: int
     accuracy: Accuracy
     scenes: list[SceneReport]
-    links: list[dict[str, Any]]
+    links: list[LinkEntry]
     latency_p50_ms: float | None
     out: str
     picture: str
-    next_command: str
 
     def as_json(self) -> str:
         return json.dumps({"version": REPORT_VERSION, **asdict(self, dict_factory=_flattened)}, indent=2)
@@ -68,7 +68,7 @@ class DemoReport:
                 f"The {self.model} model knows only these rendered scenes. For your own video, use",
                 "Depth Anything 3 (a download of 1.3 GB) and give your camera's field of view in degrees:",
                 "",
-                f"  {self.next_command}",
+                f"  {command_for_own_video()}",
             ]
         )
 

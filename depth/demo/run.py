@@ -3,31 +3,31 @@
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
+from depth.arrays import Floats
 from depth.demo.accuracy import Accuracy
 from depth.demo.folder import replacing_earlier_demo
 from depth.demo.picture import Row, draw_comparison
 from depth.demo.recording import Shot, plan_shots, record
-from depth.demo.report import DemoReport, SceneReport, command_for_own_video
+from depth.demo.report import DemoReport, SceneReport
 from depth.errors import DepthError
-from depth.network.architecture import Floats
 from depth.pipeline.launcher import run_pipeline
+from depth.pipeline.progress import frame_progress, plain_console
 from depth.pipeline.report import Report
 from depth.pipeline.settings import RunSettings
 from depth.results.folder import INDEX_FILE
+from depth.results.kinds import PER_FRAME
+from depth.sources.base import numbered
 from depth.weights import DEMO_MODEL
 
-_DEFAULT_FRAMES = 24
 _MOST_FRAMES = 1000  # each takes 2.6 MB of disk
 _PICTURE, _REPORT, _BAG = "demo.png", "report.json", "scenes"
+_METRES, _TRUTH = PER_FRAME["npy"].folder, "truth"
 _SCENES_IN_PICTURE = 3
 
 
-def run_demo(frames: int | None, out: Path) -> DemoReport:
+def run_demo(frames: int, out: Path) -> DemoReport:
     """Progress goes to standard error. In `out`, only the unchanged files of an earlier demo are replaced."""
-    frames = _DEFAULT_FRAMES if frames is None else frames
     if not 1 <= frames <= _MOST_FRAMES:
         raise DepthError(f"--frames is {frames}; give 1 to {_MOST_FRAMES}")
     shots = plan_shots(frames)
@@ -35,7 +35,7 @@ def run_demo(frames: int | None, out: Path) -> DemoReport:
         _film(shots, draft)
         run = _compute_depth(draft)
         accuracies = [
-            Accuracy.of_frame(_load(draft / "metres", frame), _load(draft / "truth", frame))
+            Accuracy.of_frame(_load(draft / _METRES, frame), _load(draft / _TRUTH, frame))
             for frame in range(frames)
         ]
         rows = [_first_frame_of(shot, draft, accuracies) for shot in shots[:_SCENES_IN_PICTURE]]
@@ -50,19 +50,17 @@ def run_demo(frames: int | None, out: Path) -> DemoReport:
             latency_p50_ms=run.latency_p50_ms,
             out=str(out),
             picture=str(out / _PICTURE),
-            next_command=command_for_own_video(),
         )
         (draft / _REPORT).write_text(report.as_json() + "\n")
     return report
 
 
 def _film(shots: list[Shot], folder: Path) -> None:
-    (folder / "truth").mkdir()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    (folder / _TRUTH).mkdir()
+    with frame_progress(plain_console()) as progress:
         views = record(shots, folder / _BAG)
         for frame, view in progress.track(views, total=shots[-1].frames.stop, description="Scenes"):
-            np.save(_file_of(folder / "truth", frame), view.metres)
+            np.save(_file_of(folder / _TRUTH, frame), view.metres)
 
 
 def _compute_depth(folder: Path) -> Report:
@@ -76,7 +74,7 @@ def _compute_depth(folder: Path) -> Report:
 
 
 def _file_of(folder: Path, frame: int) -> Path:
-    return folder / f"{frame:06d}.npy"
+    return folder / f"{numbered(frame)}.npy"
 
 
 def _load(folder: Path, frame: int) -> Floats:
@@ -103,4 +101,4 @@ def _first_frame_of(shot: Shot, folder: Path, accuracies: list[Accuracy]) -> Row
         f"mean error {accuracies[frame].mean_relative_error:.1%}",
         f"{solid.min():.1f} m to {solid.max():.1f} m",
     )
-    return Row(view, _load(folder / "metres", frame), captions)
+    return Row(view, _load(folder / _METRES, frame), captions)

@@ -15,8 +15,6 @@ from depth.sources import open_source
 from depth.sources.base import BagChoice, Source, Unreadable
 from rosbuf.msg import CameraInfo, Header, Image
 
-_MOST_NOTES = 20  # they must fit in one packet
-
 
 def open_input(settings: RunSettings, scratch: Path) -> Source:
     choice = BagChoice(settings.image_topic, settings.camera_info_topic, not settings.gives_calibration)
@@ -26,7 +24,7 @@ def open_input(settings: RunSettings, scratch: Path) -> Source:
 def run_camera(context: WorkerContext) -> None:
     settings = context.settings
     source = open_input(settings, context.scratch)
-    given = None if settings.camera_info is None else load_camera_info(Path(settings.camera_info))
+    given = None if settings.camera_info is None else load_camera_info(settings.camera_info)
     stream = rosbuf.create_stream()
     with rosbuf.Node("camera", **context.node_options) as node:
         images = node.create_publisher(Image, context.topic(IMAGE_TOPIC), 1)
@@ -45,20 +43,19 @@ def run_camera(context: WorkerContext) -> None:
             header = Header(stamp=node.get_clock().now().to_msg(), frame_id=label.as_frame_id())
             info = given or frame.info
             if info is None:
-                info = pinhole_camera_info(header, image.height, image.width, settings.focal_for(image.width))
+                info = pinhole_camera_info(image.height, image.width, settings.focal_for(image.width))
             image.header = info.header = header
-            image.data = rosbuf.buffer_from(np.frombuffer(image.data, np.uint8), stream)
+            image.data = rosbuf.buffer_from(np.frombuffer(image.data, np.uint8), stream)  # type: ignore[call-overload]
             infos.publish(info)
             images.publish(image)
         context.orders.get()
-        context.channel.send("end", notes=list(dict.fromkeys(source.notes))[-_MOST_NOTES:])
+        context.channel.send("end", notes=source.notes)
         node.spin()
 
 
-def pinhole_camera_info(header: Header, height: int, width: int, focal: float) -> CameraInfo:
+def pinhole_camera_info(height: int, width: int, focal: float) -> CameraInfo:
     k = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
     return CameraInfo(
-        header=header,
         height=height,
         width=width,
         distortion_model="plumb_bob",

@@ -1,38 +1,40 @@
-"""The control channel between the launcher and one worker: a JSON object per packet."""
+"""The control channel between the launcher and one worker: one JSON object per event, and no pickle."""
 
 import json
-import socket
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 Event = dict[str, Any]
 
-_LARGEST_PACKET = 1 << 16
-
 
 class Channel:
-    def __init__(self, end: socket.socket) -> None:
-        self._socket = end
+    def __init__(self, end: Connection) -> None:
+        self._end = end
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
-        first, second = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        first, second = Pipe()
         return cls(first), cls(second)
+
+    @classmethod
+    def inherited(cls, descriptor: int) -> "Channel":
+        return cls(Connection(descriptor))
 
     def send(self, kind: str, **fields: Any) -> None:
         with suppress(ConnectionError):  # `receive` reports it
-            self._socket.send(json.dumps({"kind": kind, **fields}).encode())
+            self._end.send_bytes(json.dumps({"kind": kind, **fields}).encode())
 
     def receive(self) -> Event | None:
         """The next event, or None once the other end is gone and all that it sent has been read."""
         try:
-            packet = self._socket.recv(_LARGEST_PACKET)
-        except ConnectionResetError:  # comes once, and ahead of the peer's last words
-            packet = self._socket.recv(_LARGEST_PACKET)
-        return json.loads(packet) if packet else None
+            event: Event = json.loads(self._end.recv_bytes())
+        except (EOFError, OSError):
+            return None
+        return event
 
     def fileno(self) -> int:
-        return self._socket.fileno()
+        return self._end.fileno()
 
     def close(self) -> None:
-        self._socket.close()
+        self._end.close()

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -44,12 +43,3 @@ class WorkerContext:
         # The launcher is done or dead. The main thread may be deep in a download or the network,
         # and rosbuf needs no cleaning up after.
         os._exit(0)
-
-
-def describe_links(
-    topic: str, source: str, target: str, links: Sequence[rosbuf.Link]
-) -> list[dict[str, Any]]:
-    return [
-        {"topic": topic, "from": source, "to": target, "backend": link.backend, "reason": link.reason or None}
-        for link in links
-    ]

@@ -4,10 +4,11 @@ from typing import Any
 
 from depth.cameras import intrinsics_of
 from depth.node import CAMERA_INFO_TOPIC, CLOUD_TOPIC, DEBUG_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC, DepthNode
-from depth.pipeline.context import WorkerContext, describe_links
+from depth.pipeline.context import WorkerContext
 from depth.pipeline.label import Label
+from depth.pipeline.links import describe_links
 from depth.pipeline.settings import RunSettings
-from rosbuf.msg import CameraInfo, Image
+from rosbuf.msg import CameraInfo, CompressedImage, Image
 
 _LONGEST_REASON = 1000  # it may quote a recording's own strings
 
@@ -26,7 +27,7 @@ class _FileDepthNode(DepthNode):
             **context.node_options,
         )
 
-    def on_frame(self, image: Image, info: CameraInfo) -> None:
+    def on_frame(self, image: CompressedImage | Image, info: CameraInfo) -> None:
         self._frame_name, self._frame_skipped = Label.of(image.header).name, False
         super().on_frame(image, info)
         if self.first_focal_px is None and not self._frame_skipped:

@@ -6,19 +6,17 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from depth.cameras import load_camera_info
 from depth.errors import DepthError
 from depth.pipeline.camera import open_input
-from depth.pipeline.channel import Event
+from depth.pipeline.progress import plain_console
 from depth.pipeline.report import Report
 from depth.pipeline.settings import ASSUMED_HFOV, RunSettings
 from depth.pipeline.supervisor import Supervisor
+from depth.pipeline.tally import Tally
 from depth.results.folder import ResultFolder
 from depth.results.kinds import KINDS
 from rosbuf._support.children import python_command
@@ -29,39 +27,6 @@ _ASSUMPTION = (
     f"Assuming a horizontal field of view of {ASSUMED_HFOV:g} degrees. "
     "The metres scale with the focal length: give --camera-info, --focal or --hfov."
 )
-_BLANK = (
-    "The network gave no valid depth at all for some frames. If it ran in half precision, "
-    "that may have overflowed: add --ros-args -p precision:=fp32."
-)
-_SKIPS_TOLD = 3
-
-
-@dataclass
-class _Tally:
-    console: Console
-    latencies_ms: list[float] = field(default_factory=list)
-    first_done: float = 0.0
-    skipped: list[dict[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    settled: set[str] = field(default_factory=set)
-
-    def receive(self, workers: Supervisor) -> tuple[str, Event]:
-        """Only the first word on a frame counts: the node may skip one whose depth it has already sent."""
-        while True:
-            role, event = workers.receive()
-            if event.get("name") not in self.settled:
-                return role, event
-
-    def note(self, notes: list[str]) -> None:
-        for note in notes:
-            if note not in self.notes:
-                self.notes.append(note)
-                self.console.print(note)
-
-    def skip(self, name: str, reason: str) -> None:
-        self.skipped.append({"name": name, "reason": reason})
-        if len(self.skipped) <= _SKIPS_TOLD:
-            self.console.print(f"Skipping {name}: {reason}")
 
 
 def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | None = None) -> Report:
@@ -69,10 +34,9 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
 
     `commands` replaces WORKER_COMMAND for some roles, to give one a profiler or an environment of its own.
     """
-    tally = _Tally(Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True))
     with ExitStack() as stack:
         if settings.camera_info is not None:
-            load_camera_info(Path(settings.camera_info))  # a bad file is refused before any work
+            load_camera_info(settings.camera_info)  # a bad file is refused before any work
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rosbuf-depth-"))
         source = open_input(settings, Path(scratch))
         stack.enter_context(
@@ -94,11 +58,12 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
             workers.receive()
 
         focal_assumed = not (settings.gives_calibration or source.has_calibration)
-        tally.note([*source.notes, _ASSUMPTION] if focal_assumed else source.notes)
-        _pass_frames(workers, min(filter(None, (source.frame_count, settings.frames)), default=None), tally)
-        for role in ("depth", "sink"):
-            workers.send(role, "finish")
-        finished = dict(tally.receive(workers) for _ in range(2))
+        tally = Tally(workers, plain_console())
+        tally.note(*source.notes)
+        if focal_assumed:
+            tally.note(_ASSUMPTION)
+        tally.pass_frames(min(filter(None, (source.frame_count, settings.frames)), default=None))
+        finished = tally.finish("depth", "sink")
         steady_seconds = time.monotonic() - tally.first_done
 
     if not tally.latencies_ms:
@@ -124,22 +89,3 @@ def run_pipeline(settings: RunSettings, commands: Mapping[str, Sequence[str]] | 
         latency_max_ms=max(latencies, default=None),
         frames_per_second=len(latencies) / steady_seconds if latencies else None,
     )
-
-
-def _pass_frames(workers: Supervisor, expected: int | None, tally: _Tally) -> None:
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=tally.console) as progress:
-        task = progress.add_task("Depth", total=expected)
-        while True:
-            workers.send("camera", "next")
-            _, event = tally.receive(workers)
-            if event["kind"] == "end":
-                tally.note(event["notes"])
-                return
-            tally.settled.add(event["name"])
-            if event["kind"] == "skipped":
-                tally.skip(event["name"], event["reason"])
-            else:
-                tally.first_done = tally.first_done or time.monotonic()
-                tally.latencies_ms.append(event["latency_ms"])
-                tally.note([_BLANK] if event["blank"] else [])
-            progress.advance(task)

@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from depth.caveats import with_caveat
-from depth.node import CLOUD_TOPIC
+from depth.pipeline.links import LinkEntry, link_row
 from depth.results.kinds import place_of
 
 REPORT_VERSION = 1
-_SKIPPED_SHOWN = 3
+SKIPS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Report:
     notes: list[str]
     focal_px: float
     focal_assumed: bool
-    links: list[dict[str, Any]]
+    links: list[LinkEntry]
     first_frame_ms: float
     latency_p50_ms: float | None
     latency_max_ms: float | None
@@ -51,16 +50,10 @@ class Report:
         rows.append(("frames", f"{self.frames}, in {self.out}: {', '.join(map(place_of, self.saved))}"))
         if self.skipped:
             rows.append(("skipped", f"{len(self.skipped)} of {self.frames + len(self.skipped)} frames"))
-            rows += [("", f"{each['name']}: {each['reason']}") for each in self.skipped[:_SKIPPED_SHOWN]]
-        if len(self.skipped) > _SKIPPED_SHOWN:
-            rows.append(("", f"and {len(self.skipped) - _SKIPPED_SHOWN} more; --json lists them all"))
+            rows += [("", f"{each['name']}: {each['reason']}") for each in self.skipped[:SKIPS_SHOWN]]
+        if len(self.skipped) > SKIPS_SHOWN:
+            rows.append(("", f"and {len(self.skipped) - SKIPS_SHOWN} more; --json lists them all"))
         return as_table(rows)
-
-
-def link_row(link: dict[str, Any]) -> tuple[str, str]:
-    fallback = f" (fallback: {link['reason']})" if link["reason"] else ""
-    cloud = ", for the cloud" if link["topic"] == CLOUD_TOPIC else ""
-    return f"{link['from']} -> {link['to']}", f"{link['backend']}{cloud}{fallback}"
 
 
 def as_table(rows: list[tuple[str, str]]) -> str:

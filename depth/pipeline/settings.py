@@ -1,6 +1,7 @@
 """What a run is to do."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,8 +44,8 @@ class RunSettings:
             raise DepthError(f"--focal is {self.focal:g}; give a positive number of pixels")
         if self.hfov is not None and not 0 < self.hfov < 180:
             raise DepthError(f"--hfov is {self.hfov:g}; give an angle between 0 and 180 degrees")
-        if self.frames is not None and self.frames < 1:
-            raise DepthError(f"--frames is {self.frames}; give 1 or more")
+        if self.frames is not None and not 1 <= self.frames <= sys.maxsize:
+            raise DepthError(f"--frames is {self.frames}; give a count from 1, or leave it out for all")
         if not self.save or not set(self.save) <= set(KINDS):
             raise DepthError(f"--save is '{','.join(self.save)}'; give one or more of {','.join(KINDS)}")
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 import rosbuf
 from depth.cameras import Decoder
 from depth.node import CLOUD_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC
-from depth.pipeline.context import WorkerContext, describe_links
+from depth.pipeline.context import WorkerContext
 from depth.pipeline.label import Label
+from depth.pipeline.links import LinkEntry, describe_links
 from depth.results.folder import ResultFolder
 from depth.results.formats import Pixels
 from depth.results.writer import Result, ResultWriter
@@ -24,7 +25,7 @@ class _Sink(rosbuf.Node):
         self._channel = context.channel
         self._writer = writer
         self._decoder = Decoder(on_gpu=False)
-        types = {DEPTH_TOPIC: Image}
+        types: dict[str, type] = {DEPTH_TOPIC: Image}
         if "preview" in context.settings.save:
             types[IMAGE_TOPIC] = Image
         if "ply" in context.settings.save:
@@ -57,7 +58,7 @@ class _Sink(rosbuf.Node):
             pixels, order = self._decoder.decode(image, source)
             return np.array(pixels if order == "bgr8" else pixels[..., ::-1], order="C")
 
-    def describe_links(self) -> list[dict[str, Any]]:
+    def describe_links(self) -> list[LinkEntry]:
         described = []
         for topic, subscriber in self._inputs.items():
             sender = "camera" if topic == IMAGE_TOPIC else "depth"

@@ -1,6 +1,5 @@
 """Where each of the three processes starts, given its role and the descriptor of its control channel."""
 
-import socket
 import sys
 
 import rosbuf
@@ -15,7 +14,7 @@ _ROLES = {"camera": run_camera, "depth": run_inference, "sink": run_sink}
 
 def main() -> None:
     role, descriptor = sys.argv[1:]
-    channel = Channel(socket.socket(fileno=int(descriptor)))
+    channel = Channel.inherited(int(descriptor))
     if start := channel.receive():
         try:
             _ROLES[role](WorkerContext(channel, start))

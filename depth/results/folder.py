@@ -24,6 +24,15 @@ _OWNER = "depth"
 _LONGEST_LINE = 2**16
 
 
+@contextmanager
+def writing_to(out: Path) -> Iterator[None]:
+    """Gives an OSError its cure."""
+    try:
+        yield
+    except OSError as error:
+        raise DepthError(f"cannot write to {out}: {error.strerror or error}; choose another --out") from error
+
+
 class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,13 +42,13 @@ class ResultFolder:
     def claimed(self, source: Source, kinds: Collection[str], overwrite: bool) -> Iterator[None]:
         """Refuses a run that could lose a file, and keeps other runs out until this one has ended."""
         self._check_inputs_are_spared(source.files)
-        with self.writing():
+        with writing_to(self.path):
             made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             self._lock(lock)
-            with self.writing():
+            with writing_to(self.path):
                 self._check_nothing_is_lost(source, kinds, overwrite)
                 self.partial().touch()
             try:
@@ -77,15 +86,6 @@ class ResultFolder:
     def partial(self, suffix: str = "") -> Path:
         """A name for an unfinished file, which is removed when the run ends."""
         return partial_path(self.path, _OWNER, suffix)
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise DepthError(
-                f"cannot write to {self.path}: {error.strerror or error}; choose another --out"
-            ) from error
 
     def _lock(self, descriptor: int) -> None:
         try:

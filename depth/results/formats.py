@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from depth.network.architecture import Floats
+from depth.arrays import Floats
 
 Pixels = NDArray[np.uint8]  # BGR, [height, width, 3]
 LogRange = tuple[float, float]  # the logarithms of a near and a far depth

@@ -6,7 +6,7 @@ import os
 import cv2
 import numpy as np
 
-from depth.network.architecture import Floats
+from depth.arrays import Floats
 from depth.results.folder import ResultFolder
 from depth.results.formats import LogRange, Pixels, colour_depth, log_range
 from depth.results.kinds import VIDEO_FILE

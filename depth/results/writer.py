@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from depth.network.architecture import Floats
+from depth.arrays import Floats
 from depth.results import formats
-from depth.results.folder import ResultFolder
+from depth.results.folder import ResultFolder, writing_to
 from depth.results.kinds import PER_FRAME
 from depth.results.video import DepthVideo
 
@@ -44,7 +44,7 @@ class ResultWriter:
     def write(self, result: Result) -> None:
         """Keeps the result's arrays until they are written."""
         paths = {kind: place.path(result.name) for kind, place in PER_FRAME.items() if kind in self._kinds}
-        with self._folder.writing():
+        with writing_to(self._folder.path):
             if not self._begun:
                 self._begin(result)
             self._folder.list_frame(name=result.name, stamp_ns=result.stamp_ns, files=list(paths.values()))
@@ -57,7 +57,7 @@ class ResultWriter:
     def finish(self) -> None:
         self._pool.shutdown()
         self._in_order.shutdown()
-        with self._folder.writing():
+        with writing_to(self._folder.path):
             while self._backlog:
                 self._backlog.popleft().result()
             if self._video:

@@ -7,12 +7,11 @@ import cv2
 
 from depth.errors import DepthError
 from depth.sources.bag import Bag
-from depth.sources.bag_files import is_bag
-from depth.sources.base import BagChoice, Source
+from depth.sources.bag_layout import is_bag
+from depth.sources.base import INPUT_KINDS, BagChoice, Source
 from depth.sources.images import IMAGE_SUFFIXES, Images
 from depth.sources.video import Video
 
-_KINDS = "an image, a folder of images, a video or a rosbag2"
 _BY_TYPE = BagChoice()
 
 
@@ -22,7 +21,7 @@ def open_source(path: Path, scratch: Path, choice: BagChoice = _BY_TYPE) -> Sour
     try:
         if not (path.is_dir() or path.is_file()):
             path.stat()
-            raise DepthError(f"{path} is a pipe or a device, and the input is read twice; give {_KINDS}")
+            raise DepthError(f"{path} is a pipe or a device, and the input is read twice; give {INPUT_KINDS}")
         if is_bag(path):
             return Bag(path, scratch, choice)
         if choice.image_topic or choice.info_topic:
@@ -33,7 +32,7 @@ def open_source(path: Path, scratch: Path, choice: BagChoice = _BY_TYPE) -> Sour
             if file.read(8) == b"#ROSBAG ":
                 raise DepthError(f"{path} is a ROS 1 bag; convert it with `rosbags-convert`")
     except OSError as error:
-        raise DepthError(f"cannot read {path}: {error.strerror}; give {_KINDS}") from error
+        raise DepthError(f"cannot read {path}: {error.strerror}; give {INPUT_KINDS}") from error
     return Images([path]) if path.suffix.lower() in IMAGE_SUFFIXES else Video(path)
 
 

@@ -3,26 +3,20 @@
 Each file is read by itself, because a recording that was cut off has no metadata.yaml.
 """
 
-import re
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from rosbags.interfaces import Connection
 from rosbags.rosbag2.storage_mcap import McapReader, Schema
 from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
-from ruamel.yaml import YAML
 
 from depth.errors import DepthError
+from depth.sources.bag_layout import storage_files, storage_suffix
 from depth.sources.bag_repair import repair_mcap, repair_sqlite, unpack, write_ahead_log, zstd
-from depth.sources.base import visible_files
-from depth.sources.images import IMAGE_SUFFIXES
 
-_STORAGE_NAME = re.compile(r"(?P<bag>.*?)(?P<part>_[0-9]+)?(?P<format>\.mcap|\.db3)(\.zstd)?", re.I | re.S)
-_METADATA = "metadata.yaml"
-_LARGEST_METADATA = 2**22
 _LARGEST_MESSAGE = 2**30
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # CDR starts with a zero
 
@@ -42,23 +36,10 @@ class Record(NamedTuple):
         return self.stored
 
 
-def is_bag(path: Path) -> bool:
-    if not path.is_dir():
-        return bool(_STORAGE_NAME.fullmatch(path.name)) or (path.name == _METADATA and is_bag(path.parent))
-    files = visible_files(path)
-    found = [match for file in files if (match := _STORAGE_NAME.fullmatch(file.name))]
-    if not found:
-        return bool(_listed_names(path))
-    # A stray database does not make a bag of a folder of images.
-    recorded = (path / _METADATA).exists() or any(match["part"] for match in found)
-    return recorded or not any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
-
-
 class BagFiles:
     def __init__(self, path: Path, scratch: Path, notes: list[str]) -> None:
         self._notes = notes
-        folder = path.parent if path.name == _METADATA else path
-        self.files = self._files_in(folder) if folder.is_dir() else [path]
+        self.files = storage_files(path, notes)
         self.counts: Counter[Topic] = Counter()
         self.seconds = 0.0
         self._readable: dict[Path, Path] = {}
@@ -91,26 +72,9 @@ class BagFiles:
                     f"{file} is damaged ({str(error).rstrip('.')}); the rest of it is missing."
                 )
 
-    def _files_in(self, folder: Path) -> list[Path]:
-        present: dict[str, Path] = {}
-        for file in visible_files(folder):
-            if _STORAGE_NAME.fullmatch(file.name):
-                present.setdefault(_unpacked_name(file.name), file)  # playing a bag may leave it unpacked too
-        listed = _listed_names(folder)
-        if any(name in present for name in listed):
-            self._notes += [
-                f"{folder} lacks {name}; its frames are missing." for name in listed if name not in present
-            ]
-            return [present[name] for name in listed if name in present]
-        if not present:
-            raise DepthError(f"{folder} has a {_METADATA} but no .mcap or .db3 file; copy the whole bag")
-        if len({_STORAGE_NAME.sub(r"\g<bag>\g<format>", name) for name in present}) > 1:
-            raise DepthError(f"{folder} holds several bags; name one of {', '.join(present)}")
-        return list(present.values())
-
     def _take_in(self, file: Path, stem: Path) -> Path:
         """Counts the file's messages, and returns a path that rosbags can read them from."""
-        suffix = Path(_unpacked_name(file.name)).suffix.lower()
+        suffix = storage_suffix(file)
         plain, repaired = stem.with_suffix(suffix), stem.with_suffix(f".repaired{suffix}")
         if not plain.exists():
             if file.suffix.lower() == ".zstd":
@@ -167,17 +131,3 @@ def _open(path: Path) -> McapReader | Sqlite3Reader:
     reader = _McapReader(path) if path.suffix == ".mcap" else Sqlite3Reader(path)
     reader.open()
     return reader
-
-
-def _unpacked_name(name: str) -> str:
-    return re.sub(r"\.zstd$", "", name, flags=re.I)
-
-
-def _listed_names(folder: Path) -> list[str]:
-    """The files that the bag's metadata names, if it has any that can be read."""
-    with suppress(Exception):
-        path = folder / _METADATA
-        if path.is_file() and path.stat().st_size <= _LARGEST_METADATA:
-            listed = YAML(typ="safe").load(path)["rosbag2_bagfile_information"]["relative_file_paths"]
-            return [_unpacked_name(Path(name).name) for name in listed]
-    return []

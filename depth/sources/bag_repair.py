@@ -1,4 +1,4 @@
-"""Makes readable what is left of a bag's file when its recorder was killed or its copy broke off."""
+"""Makes a readable copy of a bag's file that is compressed, was never closed, or broke off."""
 
 import io
 import shutil

@@ -10,6 +10,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from depth.errors import DepthError, UnusableFrameError
 from depth.sources.bag_files import BagFiles, Record, Topic
+from depth.sources.base import listing
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -104,8 +105,7 @@ def _named(topics: list[Topic], name: str, option: str, kind: str) -> Topic:
 
 
 def _listing(topics: list[Topic]) -> str:
-    more = f" and {len(topics) - _TOPICS_LISTED} more" if len(topics) > _TOPICS_LISTED else ""
-    return ", ".join(topic.name for topic in topics[:_TOPICS_LISTED]) + more or "none"
+    return listing([topic.name for topic in topics], _TOPICS_LISTED)
 
 
 def _base_name(image: Topic) -> str:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from rosbuf.msg import CameraInfo, Image
 
+INPUT_KINDS = "an image, a folder of images, a video or a rosbag2"
+
 
 class Frame(NamedTuple):
     name: str  # of its results, without an ending
@@ -52,6 +54,11 @@ class Source(ABC):
 
 def numbered(index: int) -> str:
     return f"{index:06d}"
+
+
+def listing(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more or "none"
 
 
 def bgr_image(pixels: NDArray[Any]) -> Image:

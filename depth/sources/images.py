@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from depth.errors import DepthError
-from depth.sources.base import Frame, Source, Unreadable, bgr_image, visible_files
+from depth.sources.base import Frame, Source, Unreadable, bgr_image, listing, visible_files
 
 IMAGE_SUFFIXES = (".bmp", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _LARGEST_FILE = 2**31 - 1  # OpenCV counts a file's bytes in an int
@@ -32,9 +32,8 @@ class Images(Source):
                 f"give a folder with {', '.join(IMAGE_SUFFIXES)} files, or name a video"
             )
         if strays := [path.name for path in files if path.suffix.lower() not in IMAGE_SUFFIXES]:
-            more = f" and {len(strays) - _STRAYS_NAMED} more" if len(strays) > _STRAYS_NAMED else ""
             source.notes.append(
-                f"Passing over what is not a known kind of image: {', '.join(strays[:_STRAYS_NAMED])}{more}."
+                f"Passing over what is not a known kind of image: {listing(strays, _STRAYS_NAMED)}."
             )
         return source
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 
 from depth.errors import DepthError
-from depth.sources.base import Frame, Source, bgr_image, numbered
+from depth.sources.base import INPUT_KINDS, Frame, Source, bgr_image, numbered
 
 _TEXT_CODEC = int.from_bytes(b"ansi", "little")  # FFmpeg plays a text file by drawing it
 
@@ -17,7 +17,7 @@ class Video(Source):
         super().__init__([path])
         with _capture(path) as capture:
             if capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
-                raise DepthError(f"{path} is text; give an image, a folder of images, a video or a rosbag2")
+                raise DepthError(f"{path} is text; give {INPUT_KINDS}")
             claimed = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
             rate = capture.get(cv2.CAP_PROP_FPS)
             readable = capture.grab()

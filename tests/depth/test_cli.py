@@ -17,7 +17,7 @@ def calls(monkeypatch):
         calls.append(arguments)
         return SimpleNamespace(as_text=lambda: "text", as_json=lambda: "json")
 
-    for name in ("depth.node.run_node", "depth.demo.run_demo", "depth.pipeline.launcher.run_pipeline"):
+    for name in ("depth.node.run_node", "depth.demo.run.run_demo", "depth.pipeline.launcher.run_pipeline"):
         monkeypatch.setattr(name, record)
     monkeypatch.setattr("depth.cli._tidy_up_when_terminated", lambda: None)
     return calls
@@ -53,4 +53,4 @@ def test_the_options_of_a_run_may_follow_the_ros_arguments(calls):
 def test_the_demo_needs_no_option(calls):
     assert invoke("demo").output == "text\n"
     assert invoke("demo --frames 2 --out there --json").output == "json\n"
-    assert calls == [(None, Path("out/demo")), (2, Path("there"))]
+    assert calls == [(24, Path("out/demo")), (2, Path("there"))]

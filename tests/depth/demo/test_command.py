@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 import pytest
 
-from depth.demo import run_demo
 from depth.demo.report import command_for_own_video
+from depth.demo.run import run_demo
 from depth.errors import DepthError
 from tests.depth.command import rosbuf_depth
 
@@ -41,6 +41,10 @@ def error_from_files(out):
 def test_the_demo_reports_the_error_of_its_files_and_can_run_again_into_its_folder(tmp_path, bare_install):
     report = json.loads(demo("--frames", 7, "--json", cwd=tmp_path))
     out = tmp_path / "out" / "demo"
+    errors = {"mean_relative_error", "mean_absolute_error_m", "within_10_percent"}
+    run = {"version", "model", "engine", "frames", "links", "latency_p50_ms", "out"}
+    assert report.keys() == {*run, *errors, "scenes", "picture"}
+    assert report["scenes"][0].keys() == {"scene", "frames", "hfov_deg", "focal_px", *errors}
     assert (report["version"], report["model"], report["frames"]) == (1, "demo", 7)
     assert report["mean_relative_error"] == pytest.approx(error_from_files(out), rel=1e-4)
     assert report["mean_relative_error"] <= 0.12

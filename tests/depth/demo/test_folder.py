@@ -1,5 +1,6 @@
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,13 @@ def test_a_users_file_in_the_way_is_named_and_nothing_changes(tmp_path, after_a_
     with pytest.raises(DepthError, match=r"metres/0 is in the way.*--out"):
         demo(tmp_path, {"demo.png": "new", "metres/0": "new"})
     assert contents(tmp_path) == before
+
+
+def test_the_files_of_a_stored_version_1_list_are_known_and_replaced(tmp_path):
+    stored = (Path(__file__).with_name("stored") / "list-1.json").read_text()
+    write(tmp_path, {LIST: stored, "demo.png": "old", "metres/000000.npy": "old"})
+    demo(tmp_path, {"demo.png": "new", "metres/000001.npy": "new"})
+    assert contents(tmp_path) == {"demo.png": "new", "metres/000001.npy": "new"}
 
 
 def test_an_interrupted_demo_leaves_the_earlier_one_whole(tmp_path):

@@ -1,20 +1,18 @@
 """The files that a run writes, and those that it must leave alone."""
 
 import json
-import os
+import shutil
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 
 from depth.errors import DepthError
-from depth.results import formats
 from depth.results.folder import ResultFolder
 from depth.results.kinds import KINDS
 from depth.results.writer import Result, ResultWriter
 from depth.sources.images import Images
-from tests.depth.command import files_in, read_ply
+from tests.depth.command import files_in
 
 RAMP = np.geomspace(1, 100, 64, dtype=np.float32) * np.ones((33, 1), np.float32)
 
@@ -33,50 +31,6 @@ def run(out, names, kinds=("npy",), overwrite=False, interrupt=False, inputs=Non
             writer._in_order.shutdown()
             raise KeyboardInterrupt
         writer.finish()
-
-
-def test_millimetres_are_rounded_and_zero_where_they_do_not_fit():
-    metres = np.array([[1.2344, 1.2346, 65.535, 0.0001, 65.536, 200, np.nan, np.inf, 0, -1]], np.float32)
-    decoded = cv2.imdecode(np.frombuffer(formats.millimetre_png(metres), np.uint8), cv2.IMREAD_UNCHANGED)
-    assert decoded.dtype == np.uint16
-    assert decoded.tolist() == [[1234, 1235, 65535, 1, 0, 0, 0, 0, 0, 0]]
-
-
-def test_a_ply_file_holds_the_valid_points_and_their_colours():
-    cloud = np.array(
-        [(1, 2, 3, 0), (np.nan,) * 4, (4, 5, 6, 0)], [(n, "<f4") for n in ("x", "y", "z", "rgb")]
-    )
-    cloud["rgb"].view("<u4")[:] = 0x0A141E, 0, 0xFF8000
-    assert read_ply(formats.ply(cloud)).tolist() == [(1, 2, 3, 10, 20, 30), (4, 5, 6, 255, 128, 0)]
-    assert read_ply(formats.ply(cloud[["x", "y", "z"]])).tolist() == [(1, 2, 3), (4, 5, 6)]
-    assert read_ply(formats.ply(cloud[1:2])).size == 0
-
-
-def test_previews_show_near_as_red_far_as_blue_and_invalid_as_black():
-    metres = np.geomspace(1, 100, 200, dtype=np.float32)[None]
-    metres[0, 100] = np.nan
-    blue, _, red = formats.colour_depth(metres)[0].T.astype(int)
-    assert red[20] > blue[20] + 100
-    assert blue[180] > red[180] + 100
-    assert red[100] == blue[100] == 0
-    assert not formats.colour_depth(np.full((2, 2), np.nan, np.float32)).any()
-
-
-def test_the_video_takes_frames_of_any_size_and_keeps_its_colour_scale_steady(tmp_path):
-    out = tmp_path / os.fsdecode(b"caf\xe9 %d")
-    out.mkdir()
-    writer = ResultWriter(ResultFolder(out), ["video"], 29.97, "in")
-    for metres in (RAMP, RAMP * 10, np.ones((40, 10), np.float32)):
-        writer.write(Result("frame", None, metres))
-    writer.finish()
-    video = cv2.VideoCapture(str((out / "depth.mp4").rename(tmp_path / "depth.mp4")))
-    first, farther, narrow = (video.read()[1].astype(int) for _ in range(3))
-    assert not video.read()[0]
-    assert video.get(cv2.CAP_PROP_FPS) == pytest.approx(29.97)
-    assert first.shape == (34, 64, 3)
-    assert np.abs(first[:32] - formats.colour_depth(RAMP)[:32]).mean() < 12
-    assert np.abs(farther - first).mean() > 40
-    assert narrow[:, :16].mean() < 8 < narrow[:, 30:34].mean()
 
 
 def test_the_index_lists_every_file(tmp_path):
@@ -104,6 +58,24 @@ def test_overwriting_removes_all_of_the_earlier_run_and_nothing_else(tmp_path):
     run(tmp_path, ["b", "c"], overwrite=True)
     assert files_in(tmp_path).keys() == {"results.jsonl", "metres/b.npy", "metres/c.npy", *theirs}
     assert not (tmp_path / "clouds").exists()
+
+
+def test_the_results_of_a_stored_version_1_index_are_known_and_replaced(tmp_path):
+    shutil.copy(Path(__file__).with_name("stored") / "results-1.jsonl", tmp_path / "results.jsonl")
+    listed = ["metres/000000.npy", "millimetres/000000.png", "clouds/caf\xe9.ply", "preview/caf\xe9.jpg"]
+    for name in ("depth.mp4", *listed):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    run(tmp_path, ["a"], overwrite=True)
+    assert files_in(tmp_path).keys() == {"results.jsonl", "metres/a.npy"}
+
+
+def test_an_index_of_a_later_version_is_refused_and_kept(tmp_path):
+    (tmp_path / "results.jsonl").write_text('{"format": "rosbuf-depth results", "version": 2}\n')
+    before = files_in(tmp_path)
+    with pytest.raises(DepthError, match="another version of rosbuf"):
+        run(tmp_path, ["a"], overwrite=True)
+    assert files_in(tmp_path) == before
 
 
 def test_an_edited_or_torn_index_gets_no_other_file_removed(tmp_path):

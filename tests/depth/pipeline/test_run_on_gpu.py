@@ -78,7 +78,10 @@ def assert_same_results(found, expected, name):
 def test_frames_and_clouds_stay_on_the_gpu(run, tmp_path):
     pytest.importorskip("cupti")
     trace = tmp_path / "trace.json"
-    assert run({"depth": [sys.executable, "-m", "tests.depth.traced_worker", str(trace)]}) == ["cuda"] * 4
+    assert (
+        run({"depth": [sys.executable, "-m", "tests.depth.pipeline.traced_worker", str(trace)]})
+        == ["cuda"] * 4
+    )
     copies = json.loads(trace.read_text())
     assert len(copies) == FRAMES - 1
     assert max(map(sum, copies)) < 1024, f"the sizes of each frame's host copies in the node: {copies}"

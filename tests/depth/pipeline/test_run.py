@@ -7,18 +7,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from rich.console import Console
 
 from depth.errors import DepthError
 from depth.export import export_onnx
 from depth.geometry import Size
 from depth.node import DepthNode
-from depth.pipeline.launcher import WORKER_COMMAND, _pass_frames, _Tally, run_pipeline
+from depth.pipeline.launcher import WORKER_COMMAND, run_pipeline
 from depth.pipeline.settings import RunSettings
 from depth.pipeline.supervisor import Supervisor
 from tests.depth import bags
@@ -87,6 +85,12 @@ def test_each_usable_frame_of_a_bag_gets_its_own_depth_in_every_format(tmp_path,
     assert "Assuming" not in result.stderr
 
     report = json.loads(result.stdout)
+    assert report.keys() == {
+        *("version", "input", "out", "model", "trained", "engine", "frames", "skipped", "saved", "notes"),
+        *("focal_px", "focal_assumed", "links", "first_frame_ms", "latency_p50_ms", "latency_max_ms"),
+        "frames_per_second",
+    }
+    assert report["links"][0].keys() == {"topic", "from", "to", "backend", "reason"}
     assert (report["version"], report["engine"], report["frames"]) == (1, "onnxruntime", FRAMES - 3)
     assert (report["focal_px"], report["focal_assumed"]) == (80, False)
     assert [each["name"] for each in report["skipped"]] == ["000003", "000005", "000006"]
@@ -146,22 +150,6 @@ def test_a_folder_of_mixed_images_is_run_from_a_directory_with_python_files(tmp_
         np.testing.assert_allclose(np.load(tmp_path / out / f"metres/{name}.npy"), expected, rtol=1e-5)
 
 
-def test_a_frame_counts_once_and_one_without_any_depth_is_noted():
-    events = iter(
-        [
-            {"kind": "frame", "name": "a", "latency_ms": 1, "blank": False},
-            {"kind": "skipped", "name": "a", "reason": "its debug picture failed"},
-            {"kind": "frame", "name": "b", "latency_ms": 2, "blank": True},
-            {"kind": "end", "notes": []},
-        ]
-    )
-    orders, tally = [], _Tally(Console(quiet=True))
-    workers = SimpleNamespace(send=lambda *order: orders.append(order), receive=lambda: ("any", next(events)))
-    _pass_frames(workers, 2, tally)
-    assert (len(orders), tally.latencies_ms, tally.skipped) == (3, [1, 2], [])
-    assert "precision:=fp32" in tally.notes[0]
-
-
 @pytest.mark.slow
 def test_plain_byte_peers_an_own_onnx_file_and_a_calibration_file_give_the_same_depth(
     tmp_path, clip, tiny_model, depth_of
@@ -218,6 +206,7 @@ def test_a_second_run_replaces_the_first_only_when_asked_and_able(tmp_path, clip
         ({"focal": 1, "hfov": 1}, "--focal and --hfov"),
         ({"camera_info": "a", "camera_info_topic": "b"}, "--camera-info and --camera-info-topic"),
         ({"frames": 0}, "--frames"),
+        ({"frames": 2**63}, "--frames"),
         ({"save": ["npy", "exr"]}, "--save is 'npy,exr'"),
         ({"save": []}, "--save"),
     ],

@@ -1,4 +1,4 @@
-"""Images, folders and videos as sources of frames."""
+"""An image, or a folder of them, as a source of frames."""
 
 import os
 import struct
@@ -8,19 +8,15 @@ import cv2
 import numpy as np
 import pytest
 
-from depth.errors import DepthError
 from depth.geometry import Size
 from depth.sources import open_source
-from depth.sources.base import BagChoice, Unreadable
-from tests.depth.clip import draw_frame, write_clip
+from depth.sources.base import Unreadable
+from tests.depth.clip import draw_frame
+from tests.depth.sources.drives import pixels_of
 
 
 def write_grey(path, level):
     path.write_bytes(cv2.imencode(path.suffix, np.full((4, 6), level, np.uint8))[1])
-
-
-def pixels_of(frame):
-    return frame.image.data.to_numpy().reshape(frame.image.height, frame.image.width, 3)
 
 
 def frames_in(path):
@@ -87,43 +83,3 @@ def test_an_unreadable_image_costs_only_its_frame(tmp_path):
     assert [(type(each), each.name) for each in bad] == [(Unreadable, name) for name in "abcde"]
     assert all(f"{each.name}.jpg" in each.reason for each in bad)
     assert pixels_of(good).shape == (90, 160, 3)
-
-
-@pytest.mark.parametrize("name", ["12:30.avi", os.fsdecode(b"caf\xe9.avi")], ids=["colon", "not-utf8"])
-def test_a_video_gives_every_frame_in_order(tmp_path, name):
-    size = Size(96, 128)
-    write_clip(tmp_path / "clip.avi", 5, size)
-    source = open_source((tmp_path / "clip.avi").rename(tmp_path / name), tmp_path)
-    drawn = np.array([draw_frame(index, size) for index in range(5)], float)
-    nearest = [np.abs(drawn - pixels_of(frame)).mean(axis=(1, 2, 3)).argmin() for frame in source.frames()]
-    assert nearest == list(range(source.frame_count)) == [0, 1, 2, 3, 4]
-    assert not source.notes
-
-
-def test_a_video_that_was_cut_short_says_so(tmp_path):
-    clip = tmp_path / "clip.avi"
-    write_clip(clip, 20, Size(96, 128))
-    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
-    source = open_source(clip, tmp_path)
-    count = len(list(source.frames()))
-    assert source.notes == [f"Only {count} of 20 frames could be decoded; the video may be cut short."]
-
-
-@pytest.mark.parametrize(
-    ("name", "choice", "message"),
-    [
-        ("absent.mp4", {}, "absent.mp4: No such file"),
-        ("absent.mcap", {}, "absent.mcap: No such file"),
-        ("junk.mp4", {}, "junk.mp4 as a video"),
-        ("notes.txt", {}, "notes.txt is text"),
-        ("pipe", {}, "is a pipe"),
-        (".", {}, "holds no images"),
-        ("junk.mp4", {"image_topic": "/image"}, "not a rosbag2; leave out --image-topic"),
-    ],
-)
-def test_what_is_no_input_is_refused(tmp_path, name, choice, message):
-    (tmp_path / "junk.mp4").write_text("not a video")
-    (tmp_path / "notes.txt").write_text("not a video\n" * 1000)
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(DepthError, match=message):
-        open_source(tmp_path / name, tmp_path, BagChoice(**choice))

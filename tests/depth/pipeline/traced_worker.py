@@ -1,6 +1,7 @@
-"""A depth worker that notes each copy between host and GPU: `python -m tests.depth.traced_worker FILE ...`.
+"""A depth worker that notes each copy between host and GPU.
 
-FILE gets a JSON list with, for each frame after the first, the sizes in bytes of its copies.
+Its first argument names a file, which gets a JSON list with, for each frame after the first, the sizes in
+bytes of its copies.
 """
 
 import json

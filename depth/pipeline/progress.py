@@ -1,0 +1,13 @@
+"""What the user sees while waiting. It goes to standard error, since standard output is the report's."""
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+
+def plain_console() -> Console:
+    """Prints a file's name as it is, whatever it may look like."""
+    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def frame_progress(console: Console) -> Progress:
+    return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console)

@@ -1,0 +1,22 @@
+from types import SimpleNamespace
+
+from rich.console import Console
+
+from depth.pipeline.tally import Tally
+
+
+def test_a_frame_counts_once_and_one_without_any_depth_is_noted():
+    events = iter(
+        [
+            {"kind": "frame", "name": "a", "latency_ms": 1, "blank": False},
+            {"kind": "skipped", "name": "a", "reason": "its debug picture failed"},
+            {"kind": "frame", "name": "b", "latency_ms": 2, "blank": True},
+            {"kind": "end", "notes": []},
+        ]
+    )
+    orders = []
+    workers = SimpleNamespace(send=lambda *order: orders.append(order), receive=lambda: ("any", next(events)))
+    tally = Tally(workers, Console(quiet=True))
+    tally.pass_frames(2)
+    assert (len(orders), tally.latencies_ms, tally.skipped) == (3, [1, 2], [])
+    assert "precision:=fp32" in tally.notes[0]
