@@ -46,14 +46,15 @@ _CHANNELS = {"mono": 1, "rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
 _CHANNELS |= {f"bayer_{order}": 1 for order in ("rggb", "bggr", "gbrg", "grbg")}
 _PIXELS = {f"{name}{bits}": (f"u{bits // 8}", n) for name, n in _CHANNELS.items() for bits in (8, 16)}
 _PIXELS |= dict.fromkeys(("yuv422", "uyvy", "yuv422_yuy2", "yuyv"), ("u1", 2))
-_SEMI_PLANAR = ("nv12", "nv21")
+SEMI_PLANAR = ("nv12", "nv21")
 _OPENCV_TYPES = {"8U": "u1", "8S": "i1", "16U": "u2", "16S": "i2", "32S": "i4", "32F": "f4", "64F": "f8"}
 
 
-def _pixel(encoding: str) -> tuple[str, int]:
+def pixel_format(encoding: str) -> tuple[str, int]:
+    """The NumPy type code of a channel, and their number."""
     if encoding in _PIXELS:
         return _PIXELS[encoding]
-    if encoding in _SEMI_PLANAR:
+    if encoding in SEMI_PLANAR:
         return "u1", 1
     match = re.fullmatch(r"(\d+[USF])C([1-9]\d{0,2})?", encoding)
     if match and match[1] in _OPENCV_TYPES:
@@ -65,11 +66,11 @@ def _pixel(encoding: str) -> tuple[str, int]:
 
 def image_layout(size: int, image: Any) -> Layout:
     """Rows x columns, with a last axis if there are several channels. NV12's chroma rows follow the luma."""
-    code, channels = _pixel(image.encoding)
+    code, channels = pixel_format(image.encoding)
     dtype = np.dtype((">" if image.is_bigendian else "<") + code)
     rows, columns, step = int(image.height), int(image.width), int(image.step)
     described = f"a {columns}x{rows} {image.encoding} image"
-    if image.encoding in _SEMI_PLANAR:
+    if image.encoding in SEMI_PLANAR:
         rows += (rows + 1) // 2
     row_bytes = columns * channels * dtype.itemsize
     extent = (rows - 1) * step + row_bytes

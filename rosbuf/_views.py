@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rosbuf._layout import Layout
+from rosbuf._layout import Layout, image_layout, packed_shape
 from rosbuf._storage import HostBytes, bytes_at
 from rosbuf._support.extras import require
 from rosbuf.backends.cuda.memory import CudaStorage, StreamAccess
@@ -14,6 +14,24 @@ from rosbuf.errors import BufferUsageError
 
 _DLPACK_CUDA = 2
 _DLPACK_NO_STREAM = -1
+
+
+def shaped_tensor(flat: Any, shape: Any, dtype: Any) -> Any:
+    """A view of a tensor of bytes, by a shape and a type or by an Image."""
+    if not hasattr(shape, "encoding"):
+        sides = packed_shape(len(flat), shape, dtype.itemsize)
+        return flat.view(dtype).view(sides)
+    layout = image_layout(len(flat), shape)
+    pixel_type, item_size = getattr(require("torch", "torch"), layout.dtype.name), layout.dtype.itemsize
+    strides = layout.strides or ()
+    if dtype not in (flat.dtype, pixel_type):
+        raise BufferUsageError(f"a {shape.encoding} image holds {layout.dtype.name}; leave dtype out")
+    if not layout.dtype.isnative or strides[0] % item_size:
+        raise BufferUsageError(
+            f"PyTorch cannot read {layout.dtype.str} from rows {shape.step} bytes apart; "
+            "take image(msg) from a handle without a stream"
+        )
+    return flat[: layout.extent].view(pixel_type).as_strided(layout.shape, [n // item_size for n in strides])
 
 
 class HostMemory:

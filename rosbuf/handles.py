@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rosbuf import _nvtx, _process
-from rosbuf._layout import Layout, Shape, image_layout, packed_layout, packed_shape
+from rosbuf._layout import Layout, Shape, image_layout, packed_layout
 from rosbuf._storage import Outcome, Storage, Write
 from rosbuf._support.extras import require
-from rosbuf._views import DeviceMemory, HostMemory
+from rosbuf._views import DeviceMemory, HostMemory, shaped_tensor
 from rosbuf.backends import registry
 from rosbuf.backends.cuda.backend import CudaBackend
 from rosbuf.backends.cuda.memory import CudaStorage, StreamAccess
@@ -54,15 +54,14 @@ class Handle(ABC):
         """Like `array`, laid out by an Image's height, width, step and encoding."""
         return self._array(image_layout(self._size, message), copy)
 
-    def tensor(self, shape: Shape = None, dtype: Any = "uint8", *, copy: bool = False) -> Any:
-        """A PyTorch tensor. `dtype` is PyTorch's or NumPy's."""
+    def tensor(self, shape: Any = None, dtype: Any = "uint8", *, copy: bool = False) -> Any:
+        """A PyTorch tensor. `dtype` is PyTorch's or NumPy's. An Image as `shape` gives its pixels."""
         torch = require("torch", "torch")
         if self._scopes and not self._scope_has_torch:
             self._enter_scope()  # PyTorch was imported only just now
         if not isinstance(dtype, torch.dtype):
             dtype = getattr(torch, dtype if dtype == "bfloat16" else np.dtype(dtype).name)
-        sides = packed_shape(self._size, shape, dtype.itemsize)
-        view = self._memory().byte_tensor().view(dtype).view(sides)
+        view = shaped_tensor(self._memory().byte_tensor(), shape, dtype)
         return self._copy_on_stream(view.clone) if copy else view
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:

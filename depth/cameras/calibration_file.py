@@ -50,7 +50,7 @@ class _CalibrationFile:
         entries = self._entries(self._first_document(self._text()))
         if not entries.keys() & {"k", "p"}:
             raise DepthError(f"{self.path} has no camera_matrix; {_EXPECTED}")
-        counts = self._counts(entries, "width", "height", "binning_x", "binning_y")
+        counts: dict[str, Any] = self._counts(entries, "width", "height", "binning_x", "binning_y")
         if not (counts.get("width") and counts.get("height")):
             raise DepthError(f"{self.path} gives no image_width and image_height; add the calibrated size")
         region = self._counts(self._entries(entries.get("roi")), "x_offset", "y_offset", "width", "height")
@@ -58,7 +58,7 @@ class _CalibrationFile:
         model = entries.get("distortion_model")
         return CameraInfo(
             distortion_model=model.value if model is not None and model.id == "scalar" else "plumb_bob",
-            roi=RegionOfInterest(**region),
+            roi=RegionOfInterest(**region, do_rectify=False),
             **counts,
             **matrices,
         )

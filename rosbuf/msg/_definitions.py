@@ -21,9 +21,13 @@ _PLACEHOLDER = "uint8 structure_needs_at_least_one_member"  # what ROS puts into
 
 
 def load(name: str, folder: str | os.PathLike[str] | None) -> type[Message]:
-    match = _TYPE_NAME.fullmatch(name)
+    match = _TYPE_NAME.fullmatch(name) if isinstance(name, str) else None
     if not match:
-        raise MessageError(f"{name!r} is not a message type's name; write it like 'my_msgs/msg/Frame'")
+        raise MessageError(
+            f"{name!r} is not a message type's name; write it like load('my_msgs/msg/Frame', folder)"
+        )
+    if folder is not None and Path(folder).expanduser().is_file():
+        raise MessageError(f"{folder} is a file; give load() the folder that holds it")
     name = f"{match[1]}/msg/{match[2]}"
     with _types.lock:
         _register(name, None if folder is None else Path(folder).expanduser(), ())

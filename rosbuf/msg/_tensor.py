@@ -5,7 +5,7 @@ import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rosbuf import _dlpack
 from rosbuf._layout import Layout
 from rosbuf.allocation import allocate_buffer, buffer_from
 from rosbuf.buffer import Buffer
-from rosbuf.errors import MessageError
+from rosbuf.errors import BufferUsageError, MessageError
 from rosbuf.handles import from_input_buffer, from_output_buffer
 from rosbuf.msg._message import Message
 
@@ -62,6 +62,13 @@ class TensorMessage(Message):
         # An empty Buffer has no handle, yet a tensor of no detections should need no special case.
         with from_output_buffer(self.data or allocate_buffer(1), stream) as handle:
             yield _dlpack.View(handle, layout, self.byte_offset if layout.extent else 0, self.dtype_code)
+
+    def __dlpack__(self, **options: Any) -> NoReturn:
+        raise BufferUsageError(
+            "a tensor message is read on a stream; give from_dlpack the view of `with msg.read(stream)`"
+        )
+
+    __dlpack_device__ = __dlpack__
 
     @classmethod
     def _describing(cls: type[TensorT], shape: Sequence[int], dtype: Any) -> TensorT:

@@ -142,6 +142,14 @@ def test_a_bad_definition_is_explained(define, files, cause):
         define(**files)
 
 
+def test_a_file_in_place_of_the_name_or_the_folder_is_explained(tmp_path):
+    (path := tmp_path / "A.msg").write_text("int32 a")
+    with pytest.raises(MessageError, match=r"write it like load\("):
+        load(path)
+    with pytest.raises(MessageError, match="is a file"):
+        load("some_msgs/msg/A", path)
+
+
 def test_a_type_name_cannot_reach_outside_the_folder(tmp_path):
     with pytest.raises(MessageError, match="not a message type's name"):
         load("../secret/msg/A", tmp_path)

@@ -169,3 +169,9 @@ def test_a_consumer_on_a_stream_of_its_own_follows_a_slow_write(gpu, name):
         with hinder(slow), floats(shape=[2, 3], data=copied_on(slow, source)).read(reading) as view, guest:
             result = ExperimentalTensor.from_dlpack(library.from_dlpack(view).T)
         assert np.array_equal(values(result), (SIX * scale).reshape(2, 3).T)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_the_message_itself_given_to_from_dlpack_names_the_way(library):
+    with pytest.raises(rosbuf.BufferUsageError, match=r"with msg\.read"):
+        pytest.importorskip(library).from_dlpack(floats(shape=[6]))

@@ -68,7 +68,7 @@ def camera_info(stamp_ns: int, size: tuple[int, int]) -> Any:
     """A pinhole without distortion, about 53 degrees wide."""
     width, height = size
     k = np.array([[max(size), 0, width / 2], [0, max(size), height / 2], [0, 0, 1]])
-    matrices = {"d": np.zeros(5), "k": k, "r": np.eye(3), "p": np.pad(k, ((0, 0), (0, 1)))}
+    matrices: dict[str, Any] = {"d": np.zeros(5), "k": k, "r": np.eye(3), "p": np.pad(k, ((0, 0), (0, 1)))}
     return msg.CameraInfo(
         header=_header(stamp_ns), width=width, height=height, distortion_model="plumb_bob", **matrices
     )
