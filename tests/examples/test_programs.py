@@ -1,0 +1,42 @@
+"""The example programs, run as a user runs them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(params=["shm", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request, monkeypatch):
+    monkeypatch.setenv("ROSBUF_BACKEND", request.param)
+    return request.param
+
+
+def output_of(name):
+    done = subprocess.run([sys.executable, EXAMPLES / name], capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    assert not re.search("Traceback|sends CPU bytes|sends a copy", done.stderr), done.stderr
+    return done.stdout.splitlines()
+
+
+def test_the_torch_stage_finds_the_cameras_edge(backend):
+    pytest.importorskip("torch")
+    assert output_of("torch_stage.py") == [f"an edge after column 399, found on {backend}"] * 5
+
+
+def test_both_buffers_of_the_custom_message_are_shared(backend):
+    expected = f"what is near has the colour [255.0, 128.0, 0.0], by {backend} and {backend}"
+    assert output_of("custom_message.py") == [expected]
+
+
+def test_the_last_thirty_frames_stay_as_they_came_while_the_camera_goes_on(backend):
+    numbers = [
+        int(re.fullmatch(rf"frame (\d+) on {backend}", line)[1]) for line in output_of("keep_frames.py")
+    ]
+    assert len(numbers) == 30
+    assert numbers == sorted(set(numbers))
+    assert numbers[0] >= 30
