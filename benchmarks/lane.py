@@ -26,7 +26,7 @@ _READ_AT = struct.Struct("d")
 _POLL_SEC = 0.005
 
 
-class WrongFrameError(Exception):
+class WrongFrameError(rosbuf.RosbufError):
     pass
 
 

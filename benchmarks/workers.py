@@ -31,11 +31,11 @@ _TRACEBACK_SEC = 0.5
 _GIVING_UP_SEC = 5.0
 
 
-class UnavailableError(Exception):
+class UnavailableError(rosbuf.RosbufError):
     """The machine lacks something. What needs it is skipped, not failed."""
 
 
-class WorkerError(Exception):
+class WorkerError(rosbuf.RosbufError):
     """A worker raised, died or hung. The message holds its traceback."""
 
 

@@ -8,7 +8,7 @@ from rosbuf._process import Descriptor
 from rosbuf.backends.base import Backend, Block, BlockStorage
 from rosbuf.backends.registry import Registry
 from rosbuf.buffer import Buffer
-from rosbuf.errors import PeerError
+from rosbuf.errors import PeerError, RosbufError
 from rosbuf.transport import wire
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.leases import Leases
@@ -62,7 +62,7 @@ class Lender:
             storage.block.retired = True
 
 
-class ImportFailedError(Exception):
+class ImportFailedError(RosbufError):
     def __init__(self, backend: str, reason: str) -> None:
         self.backend, self.reason = backend, reason
 
