@@ -2,7 +2,8 @@
 
 import rosbuf
 from depth.estimator import Frame
-from depth.processing.base import COLOURED_POINT_WORDS, PLAIN_POINT_WORDS, Pinhole
+from depth.geometry import Intrinsics
+from depth.processing.base import COLOURED_POINT_WORDS, PLAIN_POINT_WORDS
 from rosbuf.msg import PointCloud2, PointField
 
 _FIELDS = [
@@ -28,7 +29,7 @@ def build_cloud(frame: Frame, stride: int, coloured: bool) -> PointCloud2:
     # Scaled with no half-pixel shift, as in the official code and the C++ node.
     across, down = width / frame.depth.width, height / frame.depth.height
     fx, fy, cx, cy = frame.intrinsics
-    pinhole = Pinhole(fx * across, fy * down, cx * across, cy * down)
+    pinhole = Intrinsics(fx * across, fy * down, cx * across, cy * down)
     with rosbuf.from_output_buffer(cloud.data, frame.device.stream) as target:
         points = target.array((rows, columns, words), "float32")
         frame.device.processor.unproject(frame.estimate, pinhole, stride, frame.pixels, frame.order, points)

@@ -2,6 +2,8 @@
 
 import rosbuf
 
+__all__ = ["DepthError"]
+
 
 class DepthError(rosbuf.RosbufError):
     """The job cannot go on: a bad setting, model or file."""

@@ -4,11 +4,11 @@ from collections import deque
 from typing import NamedTuple
 
 import rosbuf
-from depth.cameras import Decoder, Intrinsics
-from depth.engines import EngineBuilder
-from depth.engines.base import Array, Engine
+from depth.arrays import Array
+from depth.cameras import Decoder
+from depth.engines import Engine, EngineBuilder
 from depth.errors import DepthError, UnusableFrameError
-from depth.geometry import Size, metres_per_unit, network_size
+from depth.geometry import Intrinsics, Size, metres_per_unit, network_size
 from depth.processing.base import Estimate, Processor, SkyFill, Stopwatch
 from rosbuf._support.extras import require
 from rosbuf.msg import Image
@@ -44,15 +44,9 @@ class DepthEstimator:
     """Builds an engine for each network size that the camera calls for, or at once for a fixed size."""
 
     def __init__(self, builder: EngineBuilder, stream: rosbuf.Stream | None, fixed_size: Size | None) -> None:
-        if builder.fixed_size and fixed_size not in (None, builder.fixed_size):
-            height, width = builder.fixed_size
-            raise DepthError(
-                f"{builder.model_name} is made for network_width {width} and network_height {height}; "
-                "leave those parameters out, or export it at the size that you want"
-            )
         self._builder = builder
         self._stream = stream
-        self._fixed_size = builder.fixed_size or fixed_size
+        self._fixed_size = fixed_size or builder.fixed_size
         self._engines: dict[Size, Engine] = {}  # the one last used comes last
         self._failures: dict[Size, str] = {}
         self._devices: dict[bool, Device] = {}

@@ -4,6 +4,8 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from depth.errors import DepthError
+
 PATCH_SIZE = 14
 LONGEST_NETWORK_SIDE = 504
 # Four times the usual side. The position table grows with the area, and an ONNX file holds 2 GiB.
@@ -15,6 +17,15 @@ CANONICAL_FOCAL = 300.0
 class Size(NamedTuple):
     height: int
     width: int
+
+
+class Intrinsics(NamedTuple):
+    """A pinhole camera in pixels, with (0, 0) at the centre of the first pixel."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
 
 
 class ResizeStep(NamedTuple):
@@ -31,6 +42,19 @@ def network_size(camera: Size, longest_side: int = LONGEST_NETWORK_SIDE) -> Size
     """The official choice: fit the longest side, then each side to the nearest whole patch, ties up."""
     fitted = _fit_longest_side(camera, longest_side)
     return Size(*(max(1, (side + PATCH_SIZE // 2) // PATCH_SIZE) * PATCH_SIZE for side in fitted))
+
+
+def check_network_size(size: Size) -> None:
+    """Refuses a size that the network cannot be built at."""
+    if max(size) > NETWORK_SIDE_LIMIT:
+        raise DepthError(
+            f"the network's height and width can be at most {NETWORK_SIDE_LIMIT}; give a smaller size"
+        )
+    if any(side <= 0 or side % PATCH_SIZE for side in size):
+        nearest = "x".join(str(max(1, round(side / PATCH_SIZE)) * PATCH_SIZE) for side in size)
+        raise DepthError(
+            f"the network's height and width must be positive multiples of {PATCH_SIZE}; try {nearest}"
+        )
 
 
 @lru_cache(maxsize=16)

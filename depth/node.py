@@ -22,6 +22,8 @@ from depth.picture_files import PictureFiles
 from depth.throttle import ThrottledWarnings
 from rosbuf.msg import CameraInfo, CompressedImage, Image, PointCloud2
 
+__all__ = ["DepthNode"]
+
 NODE_NAME = "depth_anything_v3"
 IMAGE_TOPIC = "input/image"
 CAMERA_INFO_TOPIC = "input/camera_info"

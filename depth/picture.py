@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rosbuf
-from depth.engines.base import Array
+from depth.arrays import Array
 from depth.estimator import Frame, blank_image
 from depth.parameters import Settings
 from depth.processing.base import Processor, Stopwatch

@@ -1,15 +1,17 @@
 """Finds a model's weights, reads them and checks that they are the network we implement."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from depth.arrays import Floats
 from depth.errors import DepthError
 from depth.geometry import LONGEST_NETWORK_SIDE, PATCH_SIZE
-from depth.network.architecture import LARGE, SMALL, Architecture, Floats, Tensors
+from depth.network.architecture import LARGE, SMALL, Architecture, Tensors
 from depth.network.seeded import seeded_tensors
 from rosbuf._support.extras import require
 
@@ -50,7 +52,7 @@ def _locate(name: str) -> Path:
         return _download(_DEFAULT_REPOSITORY)
     if name == DEMO_MODEL:
         return _DEMO_WEIGHTS
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if name and path.exists():  # an empty path would be the current directory
         weights = path / _WEIGHTS_FILE if path.is_dir() else path
         if not weights.is_file():
@@ -133,6 +135,8 @@ def _check_tensors(model: str, tensors: Tensors) -> None:
         raise refusal(f"it lacks the tensor {error.args[0]}") from None
     except ValueError:
         raise refusal("its position table has another layout") from None
+    except TypeError:
+        raise refusal("a tensor of its head has another number of axes") from None
     if foreign := sorted(tensors.keys() - expected.keys()):
         raise refusal(f"it has the unknown tensor {foreign[0]}")
     for name, shape in expected.items():

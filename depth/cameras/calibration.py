@@ -1,11 +1,13 @@
 """From a CameraInfo, as drivers really fill it in, to the intrinsics of the image that came with it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from depth.cameras.encodings import check_sides
 from depth.errors import UnusableFrameError
+from depth.geometry import Intrinsics
 from rosbuf.msg import CameraInfo, Image
 
 # As a share of the longer side: a field of view of 169 degrees. Lengths in millimetres fall below it.
@@ -15,15 +17,6 @@ _GREATEST_PIXEL_ASPECT = 4
 # No lens has its axis this far from the middle, as a share of each side, in both directions at once.
 _OFF_CENTRE = 0.15
 _SHAPE_TOLERANCE = 0.01
-
-
-class Intrinsics(NamedTuple):
-    """A pinhole camera in pixels, with (0, 0) at the centre of the first pixel."""
-
-    fx: float
-    fy: float
-    cx: float
-    cy: float
 
 
 class _Window(NamedTuple):
@@ -49,6 +42,11 @@ def is_rectified(topic: str) -> bool:
     return False
 
 
+def focal_range(height: int, width: int) -> tuple[float, float]:
+    """The shortest and the longest focal length, in pixels, that a camera of this size can have."""
+    return _SHORTEST_FOCAL * max(height, width), _LONGEST_FOCAL_PX
+
+
 def intrinsics_of(
     info: CameraInfo, image: Image, *, rectified: bool = False, warn: Callable[[str], object] = lambda _: None
 ) -> Intrinsics:
@@ -57,24 +55,36 @@ def intrinsics_of(
     `warn` is told what was assumed when the two messages disagree.
     """
     check_sides(image.height, image.width)
-    stated = _stated_intrinsics(info, rectified)
-    picture = _Window(int(image.width), int(image.height))
-    binning = max(int(info.binning_x), 1), max(int(info.binning_y), 1)
-    frame = _Window(int(info.width), int(info.height))
-    region = _Window(*map(int, (info.roi.width, info.roi.height, info.roi.x_offset, info.roi.y_offset)))
-    has_region = bool(region.width and region.height)
+    roi = info.roi
+    intrinsics, assumption = _for_picture(
+        _stated_intrinsics(info, rectified),
+        _Window(int(image.width), int(image.height)),
+        (max(int(info.binning_x), 1), max(int(info.binning_y), 1)),
+        _Window(int(info.width), int(info.height)),
+        _Window(int(roi.width), int(roi.height), int(roi.x_offset), int(roi.y_offset)),
+    )
+    if assumption:
+        warn(assumption)
+    return intrinsics
 
+
+@lru_cache(maxsize=16)  # a camera repeats itself, and the GPU is idle until this is done
+def _for_picture(
+    stated: Intrinsics, picture: _Window, binning: tuple[int, int], frame: _Window, region: _Window
+) -> tuple[Intrinsics, str]:
+    """The intrinsics in pixels of `picture`, and what had to be assumed, if anything."""
+    has_region = bool(region.width and region.height)
     if not (frame.width and frame.height):
         if has_region:  # the frame's size is unknown, so nothing can be said against the principal point
             _check_focal(stated, region)
-            return _seen_through(stated, region, _scale(region, binning, picture, warn))
+            return _seen_through(stated, region, binning, picture)
         frame = _Window(picture.width * binning[0], picture.height * binning[1])
 
     if frame != picture and not _fits(stated, frame) and _is_centred(stated, picture):
         # Calibrated on binned or resized images, while the driver fills in the sensor's size.
         _check_focal(stated, picture)
-        warn(f"CameraInfo says {frame}, but its matrix is centred on the {picture} image; using it as it is")
-        return stated
+        mismatch = f"CameraInfo says {frame}, but its matrix is centred on the {picture} image"
+        return stated, f"{mismatch}; using it as it is"
 
     _check_focal(stated, frame)
     if not _fits(stated, frame):
@@ -89,16 +99,16 @@ def intrinsics_of(
             f"CameraInfo's roi, {region} at ({region.x}, {region.y}), is not inside its {frame} frame; "
             "give both in unbinned pixels of the whole sensor"
         )
-    return _seen_through(stated, region, _scale(region, binning, picture, warn))
+    return _seen_through(stated, region, binning, picture)
 
 
 def _stated_intrinsics(info: CameraInfo, rectified: bool) -> Intrinsics:
     """K describes the raw image and P the rectified one. Some drivers fill in only one of them."""
-    k = Intrinsics(*(float(info.k[index]) for index in (0, 4, 2, 5)))
-    p = Intrinsics(*(float(info.p[index]) for index in (0, 5, 2, 6)))
-    first, second = (p, k) if rectified else (k, p)
-    stated = second if _is_placeholder(first) and not _is_placeholder(second) else first
-    if _is_placeholder(stated) or not all(math.isfinite(length) and length > 0 for length in stated[:2]):
+    first, second = (info.p, info.k) if rectified else (info.k, info.p)
+    stated = _of_matrix(first)
+    if _is_placeholder(stated) and not _is_placeholder(other := _of_matrix(second)):
+        stated = other
+    if _is_placeholder(stated) or not (0 < stated.fx < math.inf and 0 < stated.fy < math.inf):
         raise UnusableFrameError(
             f"CameraInfo has fx = {stated.fx} and fy = {stated.fy}, which give no scale; calibrate the camera"
         )
@@ -109,14 +119,20 @@ def _stated_intrinsics(info: CameraInfo, rectified: bool) -> Intrinsics:
     return stated
 
 
+def _of_matrix(values: Sequence[float]) -> Intrinsics:
+    """Of three rows, one after the other."""
+    row = len(values) // 3
+    return Intrinsics(float(values[0]), float(values[row + 1]), float(values[2]), float(values[row + 2]))
+
+
 def _is_placeholder(stated: Intrinsics) -> bool:
     return stated[:2] in ((0, 0), (1, 1))
 
 
 def _check_focal(stated: Intrinsics, frame: _Window) -> None:
     shorter, longer = sorted(stated[:2])
-    shortest = _SHORTEST_FOCAL * max(frame.width, frame.height)
-    if shorter < shortest or longer > min(_LONGEST_FOCAL_PX, _GREATEST_PIXEL_ASPECT * shorter):
+    shortest, longest = focal_range(frame.height, frame.width)
+    if shorter < shortest or longer > min(longest, _GREATEST_PIXEL_ASPECT * shorter):
         raise UnusableFrameError(
             f"CameraInfo has fx = {stated.fx} and fy = {stated.fy}, which no {frame} camera has; "
             "calibrate the camera, and give focal lengths in pixels"
@@ -137,28 +153,30 @@ def _fits(stated: Intrinsics, frame: _Window) -> bool:
     return -1.5 <= least <= _OFF_CENTRE and -_OFF_CENTRE <= most <= 1.5
 
 
-def _scale(
-    region: _Window, binning: tuple[int, int], picture: _Window, warn: Callable[[str], object]
-) -> tuple[float, float]:
+def _scale(region: _Window, binning: tuple[int, int], picture: _Window) -> tuple[float, float, str]:
+    """Across and down, and what had to be assumed."""
     binned_width, binned_height = region.width / binning[0], region.height / binning[1]
     if abs(binned_width - picture.width) < 1 and abs(binned_height - picture.height) < 1:
-        return 1 / binning[0], 1 / binning[1]
+        return 1 / binning[0], 1 / binning[1], ""
     if region[:2] == picture[:2]:  # calibrated with the binning already on
-        return 1, 1
+        return 1, 1, ""
     across, down = picture.width / region.width, picture.height / region.height
     binned = f" binned {binning[0]}x{binning[1]}" if binning != (1, 1) else ""
     mismatch = f"CameraInfo is for {region}{binned} but the image is {picture}"
     if not math.isclose(across * binning[0], down * binning[1], rel_tol=_SHAPE_TOLERANCE):
         raise UnusableFrameError(f"{mismatch}, another shape; publish the calibration for the image's size")
-    warn(f"{mismatch}; taking it as resized. If it is cropped, depth is wrong: calibrate at its size")
-    return across, down
+    assumption = f"{mismatch}; taking it as resized. If it is cropped, depth is wrong: calibrate at its size"
+    return across, down, assumption
 
 
-def _seen_through(stated: Intrinsics, region: _Window, scale: tuple[float, float]) -> Intrinsics:
-    across, down = scale
-    return Intrinsics(
+def _seen_through(
+    stated: Intrinsics, region: _Window, binning: tuple[int, int], picture: _Window
+) -> tuple[Intrinsics, str]:
+    across, down, assumption = _scale(region, binning, picture)
+    seen = Intrinsics(
         fx=stated.fx * across,
         fy=stated.fy * down,
         cx=(stated.cx - region.x) * across + (across - 1) / 2,
         cy=(stated.cy - region.y) * down + (down - 1) / 2,
     )
+    return seen, assumption

@@ -1,5 +1,6 @@
 """The image encodings that can be read, and whether a message's sizes agree with its encoding."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from depth.errors import UnusableFrameError
@@ -107,14 +108,19 @@ def check_sides(height: int, width: int, shortest: int = 1) -> None:
 
 
 def layout_of(image: Image) -> Layout:
-    encoding = encoding_named(image.encoding)
-    height, width, step, size = int(image.height), int(image.width), int(image.step), len(image.data)
+    height, width, step = int(image.height), int(image.width), int(image.step)
+    return _layout(image.encoding, height, width, step, len(image.data), bool(image.is_bigendian))
+
+
+@lru_cache(maxsize=16)  # a camera repeats itself, and the GPU is idle until this is done
+def _layout(name: str, height: int, width: int, step: int, size: int, big_endian: bool) -> Layout:
+    encoding = encoding_named(name)
     # A smaller mosaic or 4:2:2 picture lacks a sample of some colour.
     check_sides(height, width, shortest={Bayer: 3, Yuv422: 2}.get(type(encoding), 1))
     if isinstance(encoding, Yuv420) and 2 * step == 3 * width and size == height * step:
         step = width  # some drivers count the chroma into the step, so that height x step is the size
-    layout = Layout(encoding, height, width, step, bool(image.is_bigendian))
-    _check_bytes(layout, size, f"a {width}x{height} {image.encoding} image")
+    layout = Layout(encoding, height, width, step, big_endian)
+    _check_bytes(layout, size, f"a {width}x{height} {name} image")
     return layout
 
 

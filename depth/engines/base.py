@@ -1,14 +1,9 @@
 """What every engine offers."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
+from depth.arrays import Array
 from depth.errors import DepthError
-
-# A CuPy array where the engine is on the GPU, otherwise a NumPy array.
-Array: TypeAlias = Any
 
 # The name that NumPy and PyTorch give each.
 PRECISIONS = {"fp32": "float32", "fp16": "float16"}
@@ -17,7 +12,6 @@ PRECISIONS = {"fp32": "float32", "fp16": "float16"}
 class Engine(Protocol):
     """The network at one input size. On the GPU, its work is queued on the current stream."""
 
-    name: str
     on_gpu: bool
 
     description: str
@@ -42,26 +36,3 @@ class Log(Protocol):
 def check_precision(precision: str) -> None:
     if precision not in PRECISIONS:
         raise DepthError(f"no precision '{precision}': choose {' or '.join(PRECISIONS)}")
-
-
-@contextmanager
-def garbage_collection_paused() -> Iterator[None]:
-    """For a graph's capture, which an old engine would spoil by freeing its memory."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise DepthError(
-            f"CuPy cannot be imported ({error}); install rosbuf's cuda13 or cuda12 extra, "
-            "by the CUDA version that nvidia-smi shows"
-        ) from error
-    return cupy

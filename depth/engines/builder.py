@@ -5,12 +5,14 @@ from functools import partial
 
 import rosbuf
 from depth.engines import onnx_runtime
-from depth.engines.base import Engine, Log, check_precision, import_cupy
+from depth.engines.base import Engine, Log, check_precision
+from depth.engines.cuda import import_cupy
+from depth.engines.opening import open_network
 from depth.engines.self_check import Agreement, EngineRefusedError, compare
-from depth.engines.sources import PlanFile, Weights, check_size, open_network
+from depth.engines.sources import PlanFile, Weights
 from depth.engines.tensorrt.factory import TensorRtFactory, load_plan_file
 from depth.errors import DepthError
-from depth.geometry import Size
+from depth.geometry import Size, check_network_size
 from depth.weights import DEFAULT_MODEL
 from rosbuf._support.extras import require
 
@@ -70,12 +72,12 @@ class EngineBuilder:
     def build(self, size: Size) -> Engine:
         """An engine that has passed its self-check. With `auto` it may be on the CPU: read its `on_gpu`."""
         if self.fixed_size is None:
-            check_size(size)
+            check_network_size(size)
         elif size != self.fixed_size:
             height, width = self.fixed_size
             raise DepthError(
-                f"{self.model_name} takes {width}x{height} pixels, not {size.width}x{size.height}; "
-                "leave the network's size unset"
+                f"{self.model_name} is made for network_width {width} and network_height {height}; "
+                "leave those parameters out, or export it at the size that you want"
             )
         while True:
             try:
@@ -100,7 +102,7 @@ class EngineBuilder:
 
     def _pass_over(self, error: Exception) -> None:
         """Warns if another engine is left, and otherwise raises."""
-        explained = isinstance(error, DepthError | rosbuf.RosbufError)
+        explained = isinstance(error, rosbuf.RosbufError)
         reason = str(error) if explained else " ".join(f"{type(error).__name__}: {error}".split())
         if self._untried:
             self._log.warning(f"passing over the {self.engine_name} engine: {reason}")

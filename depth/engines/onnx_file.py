@@ -48,7 +48,7 @@ class OnnxFile:
         if any(0 < fixed != side for fixed, side in zip(declared, size, strict=True)):
             raise DepthError(
                 f"{self.name} takes a height and width of {list(declared)}, not {list(size)}; "
-                "set the network's size to match"
+                "set network_height and network_width to match"
             )
         model = self._parse()
         onnx_editing.fix_ends(model, self._ends.image, self._ends.input_shape(size), self._ends.outputs)

@@ -2,18 +2,17 @@
 
 import numpy as np
 
+from depth.arrays import Floats
 from depth.engines.ends import Ends, check_output
 from depth.engines.self_check import Outputs, check, run_frames
 from depth.engines.sources import GraphSource, Weights
 from depth.geometry import Size
-from depth.network.architecture import Floats
 from rosbuf._support.extras import require
 
 _FATAL = 4
 
 
 class OnnxRuntimeEngine:
-    name = "onnxruntime"
     on_gpu = False
 
     def __init__(self, source: GraphSource, size: Size) -> None:

@@ -3,7 +3,8 @@
 import cupy
 import torch
 
-from depth.engines.base import Array, garbage_collection_paused
+from depth.arrays import Array
+from depth.engines.cuda import garbage_collection_paused
 from depth.engines.self_check import Outputs, check, fixed_frames
 from depth.engines.sources import Weights
 from depth.geometry import Size
@@ -20,7 +21,6 @@ _ADVICE = {
 
 
 class TorchEngine:
-    name = "torch"
     on_gpu = True
 
     def __init__(self, architecture: Architecture, folded: Tensors, size: Size, precision: str) -> None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from depth.arrays import Floats
 from depth.engines.base import Engine
 from depth.errors import DepthError
 from depth.geometry import Size
-from depth.network.architecture import Floats
 
 Outputs = tuple[Floats, Floats]  # raw depth and sky score
 

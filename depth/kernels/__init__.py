@@ -22,6 +22,7 @@ def _module(cupy: Any, file: str) -> Any:
     return cupy.RawModule(code=source(file))
 
 
+@cache
 def kernel(cupy: Any, file: str, name: str) -> Callable[..., None]:
     """A launcher that takes the number of threads, then the kernel's arguments."""
     function = _module(cupy, file).get_function(name)

@@ -4,12 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
+from depth.arrays import Floats
 from depth.geometry import PATCH_SIZE
 
-Floats = NDArray[np.float32]
 Tensors = Mapping[str, Floats]
 Shapes = dict[str, tuple[int, ...]]
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from depth.arrays import Floats
 from depth.geometry import PATCH_SIZE, Size
-from depth.network.architecture import BACKBONE, SCRATCH, Architecture, Floats, Tensors
+from depth.network.architecture import BACKBONE, SCRATCH, Architecture, Tensors
 
 
 def fold_weights(tensors: Tensors, size: Size) -> Tensors:

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from depth.network.architecture import Architecture, Floats, Tensors
+from depth.arrays import Floats
+from depth.network.architecture import Architecture, Tensors
 
 SEED = 1
 

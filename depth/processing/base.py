@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from depth.engines.base import Array
+from depth.arrays import Array
+from depth.geometry import Intrinsics
 
 # Where each channel order keeps red. Blue is at the other end.
 RED_CHANNEL = {"rgb8": 0, "bgr8": 2}
@@ -25,15 +26,6 @@ class SkyFill:
 
     threshold: float = 0.3
     cap: float = 200.0
-
-
-class Pinhole(NamedTuple):
-    """Intrinsics in pixels of the network's input."""
-
-    fx: float
-    fy: float
-    cx: float
-    cy: float
 
 
 class Estimate(NamedTuple):
@@ -78,12 +70,12 @@ class Processor(Protocol):
         """
 
     def unproject(
-        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+        self, estimate: Estimate, pinhole: Intrinsics, stride: int, pixels: Array, order: str, out: Array
     ) -> None:
         """Write a point for every `stride`-th row and column into `out`, float32 [rows, columns, 4 or 8].
 
         A point is x, y, z and a zero; then, if there is room, the bytes B, G, R and more zeros.
-        Sky and invalid depth give NaN and black.
+        Sky and invalid depth give NaN and black. `pinhole` is in pixels of the network's input.
         """
 
     def paint(self, metres: Array, near: float, far: float, palette: Array, out: Array) -> None:

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from depth.engines.base import Array
-from depth.geometry import Size, resize_steps
+from depth.arrays import Array
+from depth.geometry import Intrinsics, Size, resize_steps
 from depth.processing.base import (
     COLOURED_POINT_WORDS,
     DEVIATION,
@@ -15,7 +15,6 @@ from depth.processing.base import (
     RED_CHANNEL,
     SKY_PERCENTILE,
     Estimate,
-    Pinhole,
     SkyFill,
 )
 
@@ -49,7 +48,7 @@ class CpuProcessor:
         return Estimate(metres, sky, fill.threshold)
 
     def unproject(
-        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+        self, estimate: Estimate, pinhole: Intrinsics, stride: int, pixels: Array, order: str, out: Array
     ) -> None:
         height, width = estimate.metres.shape
         sampled = np.s_[::stride, ::stride]

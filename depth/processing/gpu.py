@@ -1,16 +1,15 @@
 """The processor on the GPU, with the kernels in `depth/kernels`. No step of a frame copies or waits."""
 
 import ctypes
-from collections.abc import Callable
-from functools import cache
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from depth.engines.base import Array
-from depth.geometry import Size, resize_steps
+from depth.arrays import Array
+from depth.geometry import Intrinsics, ResizeStep, Size, resize_steps
 from depth.kernels import THREADS_PER_BLOCK, float32, int32, kernel
 from depth.processing.base import (
     COLOURED_POINT_WORDS,
@@ -19,7 +18,6 @@ from depth.processing.base import (
     RED_CHANNEL,
     SKY_PERCENTILE,
     Estimate,
-    Pinhole,
     SkyFill,
 )
 
@@ -28,12 +26,16 @@ _PIXELS_PER_COUNTING_THREAD = 4
 _DIGIT_SHIFTS = int32(24, 16, 8, 0)
 _SELECTION_WORDS = 256 + 3  # sizeof(Selection) / 4
 _PERCENTILE = np.int32(SKY_PERCENTILE)
-_NORMALISATION = float32(*MEAN, *DEVIATION)
+_COLOUR_ARGUMENTS = {
+    order: [np.int32(red), *float32(*MEAN, *DEVIATION)] for order, red in RED_CHANNEL.items()
+}
+
+_kernel = partial(kernel, cupy)
 
 
-@cache
-def _kernel(file: str, name: str) -> Callable[..., None]:
-    return kernel(cupy, file, name)
+@lru_cache(maxsize=16)  # the GPU is idle until the first launch, and NumPy is slow to make scalars
+def _resize_arguments(source: tuple[int, int], row_step: int, step: ResizeStep) -> list[np.int32]:
+    return int32(*source, row_step, *step.size, step.cubic)
 
 
 class GpuProcessor:
@@ -55,17 +57,15 @@ class GpuProcessor:
 
     def preprocess(self, pixels: Array, order: str, out: Array) -> None:
         *first_steps, last_step = resize_steps(Size(*pixels.shape[:2]), Size(*out.shape[1:]))
-        for size, cubic in first_steps:
+        for step in first_steps:
             # The official code rounds to bytes between its two resizes, so we do too.
-            resized = self._scratch("resized", (*size, 3), np.uint8)
-            layout = int32(*pixels.shape[:2], pixels.strides[0], *size, cubic)
-            _kernel("preprocess.cu", "resize_to_bytes")(size.height * size.width, pixels, *layout, resized)
+            resized = self._scratch("resized", (*step.size, 3), np.uint8)
+            layout = _resize_arguments(pixels.shape[:2], pixels.strides[0], step)
+            _kernel("preprocess.cu", "resize_to_bytes")(resized.size // 3, pixels, *layout, resized)
             pixels = resized
-        size, cubic = last_step
-        layout = int32(*pixels.shape[:2], pixels.strides[0], *size, cubic, RED_CHANNEL[order])
-        _kernel("preprocess.cu", "resize_to_input")(
-            size.height * size.width, pixels, *layout, *_NORMALISATION, out
-        )
+        layout = _resize_arguments(pixels.shape[:2], pixels.strides[0], last_step)
+        colours = _COLOUR_ARGUMENTS[order]
+        _kernel("preprocess.cu", "resize_to_input")(out.size // 3, pixels, *layout, *colours, out)
 
     def postprocess(
         self, raw: Array, sky: Array, metres_per_unit: float, fill: SkyFill, out: Array
@@ -81,7 +81,7 @@ class GpuProcessor:
         return Estimate(metres, sky, fill.threshold)
 
     def unproject(
-        self, estimate: Estimate, pinhole: Pinhole, stride: int, pixels: Array, order: str, out: Array
+        self, estimate: Estimate, pinhole: Intrinsics, stride: int, pixels: Array, order: str, out: Array
     ) -> None:
         metres, sky, sky_threshold = estimate
         rows, columns, words = out.shape

@@ -41,8 +41,6 @@ class StubBuilder:
 
 
 class _StubEngine:
-    name = "stub"
-
     def __init__(self, builder, size):
         self._builder, self._size = builder, size
         self.on_gpu = builder.arrays is not None

@@ -70,5 +70,15 @@ def test_a_bad_request_is_refused_and_leaves_no_file(tmp_path, monkeypatch, argu
     assert not list(tmp_path.iterdir())
 
 
+def test_an_existing_file_is_replaced_only_with_overwrite(tmp_path, tiny_model):
+    (path := tmp_path / "model.onnx").write_bytes(b"mine")
+    command = ["export", tiny_model, "--size", "28x42", "-o", str(path)]
+    with pytest.raises(DepthError, match=r"model\.onnx exists; .*--overwrite"):
+        CliRunner().invoke(app, command, catch_exceptions=False)
+    assert path.read_bytes() == b"mine"
+    assert CliRunner().invoke(app, [*command, "--overwrite"]).exit_code == 0
+    assert OnnxFile(path).fixed_size == (28, 42)
+
+
 def test_a_refusal_is_one_line(tmp_path):
     assert_one_error_line(rosbuf_depth("export", "absent", "-o", tmp_path / "model.onnx"), "no model")

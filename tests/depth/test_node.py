@@ -1,16 +1,11 @@
-import signal
-import subprocess
-import sys
-
 import cv2
 import numpy as np
 import pytest
 
 import rosbuf
-from depth.errors import DepthError
 from depth.geometry import Size
 from depth.node import DepthNode
-from rosbuf.msg import CameraInfo, CompressedImage, Image
+from rosbuf.msg import CompressedImage
 from tests.depth.clip import draw_frame
 from tests.depth.rig import (
     NETWORK,
@@ -23,7 +18,7 @@ from tests.depth.rig import (
     pixels_of,
     points_of,
 )
-from tests.support import PATIENCE_SEC, collect, until
+from tests.support import collect, until
 
 SCENE = draw_frame(0, Size(*PIXELS.shape[:2]))
 TOP_HALF = (np.arange(NETWORK[0]) < NETWORK[0] // 2)[:, None]
@@ -163,64 +158,6 @@ def test_an_unusable_frame_is_skipped_with_its_reason_and_the_next_one_works(sta
 
 
 @on_every_processor
-def test_the_network_follows_the_camera_and_two_modes_are_built_once_each(start, stub):
-    rig = start(enable_debug=True, write_colormap=False).listen_to_clouds().listen_to_pictures()
-    sizes = [(140, 252), (90, 90), (280, 504), (90, 90), (252, 28), (90, 90), (140, 252)]
-    for size in sizes:
-        pixels = np.zeros((*size, 3), np.uint8)
-        np.testing.assert_allclose(
-            rig.metres(pixels, focal=max(size) / 126 * 300), np.full(size, 2), rtol=1e-6
-        )
-        assert pixels_of(rig.picture(pixels)).shape == pixels.shape
-    assert stub.built == [NETWORK, (126, 126), (126, 14), NETWORK]
-
-
-@on_every_processor
-def test_a_fixed_network_size_is_built_at_the_start_and_keeps_the_scale(start, stub):
-    rig = start(network_width=126, network_height=14)
-    assert stub.built == [(14, 126)]
-    np.testing.assert_allclose(rig.metres(), 2 * (300 + 60) / 2 / 300, rtol=1e-6)
-    assert rig.metres(PIXELS[:, :90]).shape == (140, 90)
-    assert stub.built == [(14, 126)]
-
-
-def test_a_file_made_for_one_size_fixes_it_and_refuses_another(start, stub):
-    stub.fixed_size = Size(28, 42)
-    start().send()
-    assert stub.built == [(28, 42)]
-    with pytest.raises(DepthError, match="network_width 42 and network_height 28"):
-        start(network_width=28, network_height=42)
-
-
-def test_a_failed_build_stops_only_a_node_that_has_never_worked(start, stub, monkeypatch):
-    def fail(size):
-        stub.built.append(size)
-        raise DepthError("out of memory")
-
-    rig = start()
-    rig.send()
-    monkeypatch.setattr(stub, "build", fail)
-    for _ in range(2):
-        assert rig.send(PIXELS[:, :140]) is None
-        assert "no engine for 126x126: out of memory" in rig.skipped[0]
-    assert rig.send() is not None
-    assert stub.built == [NETWORK, (126, 126)]
-    rig.node.destroy_node()
-    with pytest.raises(DepthError, match="out of memory"):
-        start().send()
-
-
-@pytest.mark.parametrize("stub", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
-def test_an_engine_that_falls_back_to_the_cpu_is_served_there(start, stub):
-    rig = start(enable_debug=True, write_colormap=False).listen_to_clouds().listen_to_pictures()
-    rig.picture()
-    stub.arrays = None
-    np.testing.assert_allclose(rig.metres(PIXELS[:126, :126], focal=300.0), 2, rtol=1e-6)
-    assert np.isfinite(points_of(rig.cloud(PIXELS[:126, :126]))).all()
-    assert (rig.metres() == 2).all()
-
-
-@on_every_processor
 @pytest.mark.parametrize("codec", ["jpeg", "png"])
 def test_compressed_images_come_from_under_the_remapped_name(stub, codec):
     arguments = ["--ros-args", "-r", "~/input/image:=/camera/image_raw", "-p", "image_transport:=compressed"]
@@ -257,72 +194,9 @@ def test_a_node_that_hears_no_image_says_where_it_listens(start, monkeypatch, ca
     assert "-r '~/input/image:=TOPIC'" in caplog.text
 
 
-@pytest.mark.parametrize("ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
-def test_the_command_says_what_it_waits_for_gives_depth_and_ends_cleanly(ending, tiny_model, nodes, tmp_path):
-    command = [sys.executable, "-m", "depth", "node", "--ros-args", "-p", f"model:={tiny_model}"]
-    command += [
-        "-p",
-        "engine:=onnxruntime",
-        "-r",
-        "~/input/image:=/image",
-        "-r",
-        "~/input/camera_info:=/info",
-    ]
-    camera, log = nodes(), tmp_path / "log"
-    images, infos = (
-        camera.create_publisher(Image, "/image", 1),
-        camera.create_publisher(CameraInfo, "/info", 1),
-    )
-    subscription, depths = collect(camera, "/depth_anything_v3/output/depth_image")
-    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as process:
-        try:
-            until(lambda: "ready" in log.read_text() or process.poll() is not None)
-            assert images.wait_for_subscribers(1, PATIENCE_SEC), log.read_text()
-            assert infos.wait_for_subscribers(1, PATIENCE_SEC)
-            images.publish(image_of(PIXELS[:14], header_at(1)))
-            until(lambda: "waiting for CameraInfo on /info" in log.read_text())
-            infos.publish(info_of((14, 252), header_at(1)))
-            assert until(lambda: depths, camera)[0].header == header_at(1)
-            process.send_signal(ending)
-            assert process.wait(PATIENCE_SEC) == 0, log.read_text()
-        finally:
-            process.kill()
-    assert "Traceback" not in log.read_text()
-    until(lambda: not subscription.get_publisher_count())
-
-
-@pytest.mark.parametrize(
-    ("model", "trained", "named"),
-    [
-        ("demo", True, "demo (its depth is right only"),
-        ("own", False, "own (untrained"),
-        ("own", True, "own on"),
-    ],
-)
-def test_the_command_says_when_a_models_depth_cannot_be_trusted(
-    stub, monkeypatch, caplog, model, trained, named
-):
-    from depth.node import run_node
-
-    stub.model_name, stub.trained = model, trained
-    monkeypatch.setattr(DepthNode, "spin", lambda node: None)
-    run_node([])
-    assert f"with {named}" in caplog.text
-
-
 def test_the_cpu_engine_is_not_suspected_of_half_precision(start, stub, caplog):
     stub.engine_name, stub.raw = "onnxruntime", np.nan
     rig = start()
     rig.send()
     until(lambda: "only NaN" in caplog.text, rig.node)
     assert "fp32" not in caplog.text
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_during_the_start_ends_the_command_and_its_handlers_go(ending, stub, monkeypatch):
-    from depth.node import run_node
-
-    monkeypatch.setattr(stub, "build", lambda size: signal.raise_signal(ending))
-    before = signal.getsignal(ending)
-    run_node(["--ros-args", "-p", "network_width:=14", "-p", "network_height:=14"])
-    assert signal.getsignal(ending) is before

@@ -62,6 +62,7 @@ def test_bfloat16_weights_load_exactly(tmp_path, tiny_tensors):
         ({QKV: None}, f"lacks the tensor {QKV}"),
         ({"head.projects.0.weight": None}, "lacks the tensor head.projects.0.weight"),
         ({QKV: np.zeros(5, np.float32)}, r"has the shape \(5,\), not \(192,\)"),
+        ({"head.projects.0.weight": np.zeros((), np.float32)}, "another number of axes"),
         ({QKV: np.zeros(192, np.int8)}, "is I8"),
     ],
 )
@@ -80,6 +81,11 @@ def test_the_relative_depth_model_is_refused_by_name_though_its_tensors_fit(tmp_
     (tmp_path / "config.json").write_text(config_of("da3mono-large"))
     with pytest.raises(DepthError, match=r"da3mono-large is not .* metric"):
         load_model(str(tmp_path))
+
+
+def test_a_path_under_an_unknown_users_home_is_no_model():
+    with pytest.raises(DepthError, match="no model '~nobody-of-this-name/weights'"):
+        load_model("~nobody-of-this-name/weights")
 
 
 def test_missing_and_damaged_weights_are_named(tmp_path, tiny_tensors):

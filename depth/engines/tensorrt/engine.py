@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from depth.engines.base import Array, Log, garbage_collection_paused, import_cupy
+from depth.arrays import Array
+from depth.engines.base import Log
+from depth.engines.cuda import garbage_collection_paused, import_cupy
 from depth.engines.ends import Ends, Shape, check_output
 from depth.engines.tensorrt.library import failure, logger_of, take_errors
 from depth.errors import DepthError
@@ -20,7 +22,6 @@ _REBUILD = "give the .onnx file instead, and an engine is built for this machine
 
 
 class TensorRtEngine:
-    name = "tensorrt"
     on_gpu = True
 
     def __init__(self, trt: Any, plan: bytes, owner: str, variant: str, log: Log) -> None:

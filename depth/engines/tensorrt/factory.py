@@ -10,8 +10,9 @@ import numpy as np
 
 import rosbuf
 from depth.engines import onnx_runtime
-from depth.engines.base import Log, import_cupy
+from depth.engines.base import Log
 from depth.engines.cache import Cache
+from depth.engines.cuda import import_cupy
 from depth.engines.self_check import EngineRefusedError, Outputs, check, fixed_frames
 from depth.engines.sources import GraphSource, PlanFile, Weights
 from depth.engines.tensorrt.compiler import compile_plan
@@ -118,7 +119,7 @@ class TensorRtFactory:
         self._log.info("computing a float32 reference on the CPU, once, to check the engine against")
         try:
             content = np.array(onnx_runtime.reference_outputs(self._source, size), np.float32).tobytes()
-        except (DepthError, rosbuf.RosbufError):
+        except rosbuf.RosbufError:
             raise
         except Exception as error:  # ONNX Runtime's errors have no base class of their own
             if isinstance(self._source, Weights):

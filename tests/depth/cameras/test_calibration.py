@@ -132,7 +132,7 @@ def test_a_matrix_that_is_already_for_the_small_image_is_not_shrunk_again(binnin
         ({"k": (900, 900, 640, 360), "width": 1280, "height": 720, "roi": (700, 0, 640, 480)}, "not inside"),
     ],
 )
-def test_r22_a_calibration_that_gives_no_metres_is_refused_with_its_reason(info, reason):
+def test_a_calibration_that_gives_no_metres_is_refused_with_its_reason(info, reason):
     with pytest.raises(UnusableFrameError, match=reason):
         read(camera_info(**info))
 

@@ -71,7 +71,7 @@ def test_a_grey_jpeg_is_grey(format):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_r28_a_compressed_mosaic_is_not_taken_for_grey(cell):
+def test_a_compressed_mosaic_is_not_taken_for_grey(cell):
     (mosaic,) = planes_of(ORANGE, f"bayer_{cell}8")
     assert_close(rgb_of(compressed(mosaic, ".png", f"bayer_{cell}8; png compressed ")), ORANGE)
     assert_close(

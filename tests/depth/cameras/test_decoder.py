@@ -38,7 +38,7 @@ def decode(request, monkeypatch):
     return functools.partial(decode_with, Decoder(on_gpu=request.param != "cpu"), stream)
 
 
-def test_the_hand_built_frames_cover_every_encoding():
+def test_the_test_frames_cover_every_encoding():
     assert sorted(EVERY_ENCODING) == sorted(ENCODINGS)
 
 
@@ -59,14 +59,14 @@ def test_every_16_bit_value_is_scaled_as_cv_bridge_scales_it(decode):
         assert_close(decode(image)[..., 0], np.rint(values * 255 / 65535), 0, order)
 
 
-def test_r25_a_5x3_frame_with_step_16_and_junk_padding_decodes_like_the_packed_one(decode):
+def test_a_5x3_frame_with_step_16_and_junk_padding_decodes_like_the_packed_one(decode):
     image = encoded(noise(3, 5), "rgb8", padding=1)
     assert image.step == 16
     assert_close(decode(image), noise(3, 5))
 
 
 @pytest.mark.parametrize("size", [(6, 8), (5, 7)], ids=["even", "odd"])
-def test_r25_padding_byte_order_and_a_short_last_row_change_no_encoding(decode, size):
+def test_padding_byte_order_and_a_short_last_row_change_no_encoding(decode, size):
     picture = noise(*size)
     layouts = [
         {"padding": 1},
@@ -80,7 +80,7 @@ def test_r25_padding_byte_order_and_a_short_last_row_change_no_encoding(decode, 
             assert_close(decode(encoded(picture, encoding, **layout)), packed, 0, (encoding, layout))
 
 
-def test_r25_a_short_step_or_short_data_is_refused_and_the_next_frame_works(decode):
+def test_a_short_step_or_short_data_is_refused_and_the_next_frame_works(decode):
     for encoding in EVERY_ENCODING:
         good, short_step, short_data = (encoded(noise(6, 8), encoding) for _ in range(3))
         expected = decode(good)
@@ -93,7 +93,7 @@ def test_r25_a_short_step_or_short_data_is_refused_and_the_next_frame_works(deco
         assert_close(decode(good), expected, 0, encoding)
 
 
-def test_r27_red_and_blue_bars_have_their_colours_under_every_yuv_name(decode):
+def test_red_and_blue_bars_have_their_colours_under_every_yuv_name(decode):
     bars = np.hstack(
         [flat(colour, 4, 2) for colour in (RED, BLUE, GREEN, (255,) * 3, (0,) * 3, (90, 160, 30))]
     )
@@ -102,7 +102,7 @@ def test_r27_red_and_blue_bars_have_their_colours_under_every_yuv_name(decode):
         assert_close(decode(encoded(bars, encoding)), bars, 2, encoding)
 
 
-def test_r27_the_byte_orders_are_those_of_video4linux(decode):
+def test_the_byte_orders_are_those_of_video4linux(decode):
     y, u, v = 81, 90, 240  # red
     for encoding, step, data in [
         ("yuv422", 4, [u, y, v, y] * 2),
@@ -116,7 +116,7 @@ def test_r27_the_byte_orders_are_those_of_video4linux(decode):
         assert_close(decode(image), flat(RED, 2, 2), 1, encoding)
 
 
-def test_r28_a_mosaic_of_one_colour_decodes_to_that_colour(decode):
+def test_a_mosaic_of_one_colour_decodes_to_that_colour(decode):
     for encoding in frames.BAYER:
         for colour in (RED, GREEN, BLUE, (200, 90, 10)):
             assert_close(decode(encoded(flat(colour), encoding)), flat(colour), 0, encoding)

@@ -88,7 +88,7 @@ def difference(actual, expected):
     return np.abs(actual / expected - 1).mean()
 
 
-def test_r25_every_encoding_with_padded_rows_gives_the_depth_of_its_picture(start):
+def test_every_encoding_with_padded_rows_gives_the_depth_of_its_picture(start):
     camera = start()
     for encoding in frames.EVERY_ENCODING:
         expected = camera.metres(encoded(decode_on_cpu(encoded(PICTURE, encoding)), "rgb8"))
@@ -98,7 +98,7 @@ def test_r25_every_encoding_with_padded_rows_gives_the_depth_of_its_picture(star
         assert_same(camera.metres(image), expected, f"{encoding}, shared")
 
 
-def test_r25_a_short_step_or_short_data_is_skipped_and_the_next_frame_works(start):
+def test_a_short_step_or_short_data_is_skipped_and_the_next_frame_works(start):
     camera, info = start(), camera_info(5, 3, (5, 5, 2, 1))
     packed = camera.metres(encoded(noise(3, 5), "rgb8"), info)
     short_step, short_data = (encoded(noise(3, 5), "rgb8", padding=1) for _ in range(2))
@@ -109,7 +109,7 @@ def test_r25_a_short_step_or_short_data_is_skipped_and_the_next_frame_works(star
     assert_same(camera.metres(encoded(noise(3, 5), "rgb8", padding=1), info), packed)
 
 
-def test_r27_red_and_blue_bars_give_the_same_depth_in_both_orders_under_all_names(start):
+def test_red_and_blue_bars_give_the_same_depth_in_both_orders_under_all_names(start):
     camera, bars = start(), np.hstack([flat(colour, 48, 16) for colour in (RED, BLUE) * 2])
     expected, swapped = (camera.metres(encoded(rgb, "rgb8")) for rgb in (bars, bars[..., ::-1]))
     for encoding in frames.YUV422:
@@ -117,7 +117,7 @@ def test_r27_red_and_blue_bars_give_the_same_depth_in_both_orders_under_all_name
         assert difference(actual, expected) < difference(swapped, expected) / 5, encoding
 
 
-def test_r28_a_red_mosaic_gives_the_depth_of_a_red_picture(start):
+def test_a_red_mosaic_gives_the_depth_of_a_red_picture(start):
     camera = start()
     red, blue = (camera.metres(encoded(flat(colour, 48, 64), "rgb8")) for colour in (RED, BLUE))
     assert difference(blue, red) > 0.01
@@ -125,7 +125,7 @@ def test_r28_a_red_mosaic_gives_the_depth_of_a_red_picture(start):
         assert_same(camera.metres(encoded(flat(RED, 48, 64), encoding)), red, encoding)
 
 
-def test_r22_nothing_is_published_until_the_intrinsics_are_valid(start, caplog, monkeypatch):
+def test_nothing_is_published_until_the_intrinsics_are_valid(start, caplog, monkeypatch):
     monkeypatch.setattr("depth.throttle.PERIOD_SEC", math.inf)
     camera = start()
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""A strict stand-in for the `tensorrt` package. test_real_tensorrt.py holds it to the real signatures.
+"""A strict stand-in for the `tensorrt` package. The real library's tests hold it to its signatures.
 
 It has only the calls that TensorRT 10.13 and 11 share, fails as they do (None or False, and a line to
 the logger), and asserts the order of calls that NVIDIA's guide asks for.

@@ -58,7 +58,7 @@ def test_a_built_engine_given_as_the_model_is_not_taken_for_weights(builder, tmp
 
 
 def test_without_a_gpu_auto_takes_the_cpu_and_warns_of_nothing(trt, builder, log):
-    assert builder(engine="auto", gpu_in_use=False).build(SIZE).name == "onnxruntime"
+    assert builder(engine="auto", gpu_in_use=False).build(SIZE).description.startswith("ONNX Runtime")
     assert log.warnings == []
 
 
@@ -104,7 +104,8 @@ def test_auto_moves_from_a_refused_engine_past_a_crashing_one_and_stays(
     made = builder(engine="auto", model=tiny_model)
     assert made.engine_name == "tensorrt"
     assert not made.build(SIZE).on_gpu
-    assert made.build(Size(14, 14)).name == made.engine_name == "onnxruntime"
+    assert not made.build(Size(14, 14)).on_gpu
+    assert made.engine_name == "onnxruntime"
     refused, crashed = log.warnings
     assert refused.startswith("passing over the tensorrt engine: TensorRT 10.13.3.9 in fp16 gives 1.")
     assert crashed == "passing over the torch engine: RuntimeError: CUDA out of memory"
@@ -130,9 +131,9 @@ from depth.engines import EngineBuilder
 from depth.geometry import Size
 assert not sys.modules.keys() & {{"onnx", "onnxruntime", "cupy"}}
 engine = EngineBuilder(model={tiny_model!r}, gpu_in_use=True, log=logging).build(Size(14, 28))
-print(engine.name, engine.infer()[0].shape)
+print(engine.on_gpu, engine.infer()[0].shape)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "onnxruntime (14, 28)\n", result.stderr
+    assert result.stdout == "False (14, 28)\n", result.stderr
     assert "passing over the tensorrt engine" in result.stderr
     assert "passing over the torch engine" in result.stderr

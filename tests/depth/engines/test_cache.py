@@ -95,11 +95,11 @@ def test_a_cached_engine_is_checked_at_every_start(trt, builder, cache_folder):
 
 def test_auto_remembers_a_refusal_until_the_engine_is_named_and_passes(trt, no_torch, builder, log):
     trt.scale = 2.0
-    assert [builder(engine="auto").build(SIZE).name for _ in range(2)] == ["onnxruntime"] * 2
+    assert [builder(engine="auto").build(SIZE).on_gpu for _ in range(2)] == [False, False]
     assert len(trt.builds) == 1
     assert "at an earlier start, TensorRT 10.13.3.9 in fp16 gives 2.0" in log.warnings[2]
     trt.scale = 1.0
-    assert [builder(engine=name).build(SIZE).name for name in ("tensorrt", "auto")] == ["tensorrt"] * 2
+    assert [builder(engine=name).build(SIZE).on_gpu for name in ("tensorrt", "auto")] == [True, True]
 
 
 def test_two_nodes_that_start_at_once_build_one_engine(trt, builder, log):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from depth.errors import DepthError
 from depth.node import DepthNode
 from depth.processing.base import DEVIATION, MEAN
 from tests.depth.engines.toy import MIX, SIZE, save_toy
@@ -28,3 +29,9 @@ def test_a_network_with_no_sky_output_gives_depth_and_points_everywhere(trt, tmp
             metres = np.exp(MIX[0] @ ((grey / 255 - np.array(MEAN)) / DEVIATION))
             np.testing.assert_allclose(rig.metres(pixels, 600.0), metres, rtol=5e-3)
             np.testing.assert_allclose(points_of(rig.cloud(pixels, 600.0))[..., 2], metres, rtol=5e-3)
+
+
+def test_a_file_made_for_one_size_refuses_another_at_the_start(toy_path):
+    values = {"onnx_path": toy_path, "engine": "onnxruntime", "network_width": 140, "network_height": 140}
+    with pytest.raises(DepthError, match=f"network_width {SIZE.width} and network_height {SIZE.height}"):
+        DepthNode(parameter_overrides=values)

@@ -55,7 +55,7 @@ def test_a_file_runs_however_it_was_exported(load, tmp_path, variant):
 
 
 def test_a_file_is_built_only_at_a_size_that_it_takes(load, toy_path):
-    with pytest.raises(DepthError, match="takes 42x28 pixels, not 56x28"):
+    with pytest.raises(DepthError, match="made for network_width 42 and network_height 28"):
         load(toy_path).build(Size(28, 56))
     half_open = load(save_toy(toy_path, shape=(1, 3, 28, "width")))
     assert_computes_the_toy(half_open.build(Size(28, 56)), Size(28, 56))

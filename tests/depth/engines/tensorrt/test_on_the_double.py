@@ -47,7 +47,8 @@ def test_an_onnx_file_runs_as_a_graph_however_it_was_exported(trt, builder, log,
     engine = builder(onnx_path=path).build(SIZE)
     assert log.warnings == []
     assert_computes_the_toy(engine, has_sky=variant != "no-sky")
-    assert (engine.name, engine.on_gpu) == ("tensorrt", True)
+    assert engine.description.startswith("TensorRT")
+    assert engine.on_gpu
     assert trt.enqueues == 2  # one to warm up and one captured; every frame was a replay
 
 
