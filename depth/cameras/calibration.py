@@ -1,9 +1,12 @@
 """From a CameraInfo, as drivers really fill it in, to the intrinsics of the image that came with it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from depth.cameras.encodings import check_sides
 from depth.errors import UnusableFrameError
@@ -119,7 +122,7 @@ def _stated_intrinsics(info: CameraInfo, rectified: bool) -> Intrinsics:
     return stated
 
 
-def _of_matrix(values: Sequence[float]) -> Intrinsics:
+def _of_matrix(values: NDArray[np.float64]) -> Intrinsics:
     """Of three rows, one after the other."""
     row = len(values) // 3
     return Intrinsics(float(values[0]), float(values[row + 1]), float(values[2]), float(values[row + 2]))
