@@ -26,6 +26,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Tests stay on loopback, and ONNX Runtime would report to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 _GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
@@ -36,6 +39,10 @@ def _why_no_gpu():
     except rosbuf.BackendError as error:
         return str(error)
     return None
+
+
+def pytest_report_header():
+    return f"rosbuf: {os.path.dirname(rosbuf.__file__)}"
 
 
 def pytest_runtest_setup(item):
