@@ -7,7 +7,6 @@ import pkgutil
 import re
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +15,13 @@ from typing import Any
 import numpy as np
 
 import rosbuf
+from rosbuf._support.children import describe_exit, python_command
 from rosbuf.backends import Backend, Descriptor, registry
 from rosbuf.buffer import storage_of
 from rosbuf.msg import Image
 from rosbuf.transport.wire import MAX_DESCRIPTORS
 
+_PUBLISHER = "from rosbuf.testing._contract import serve; serve(*sys.argv[1:])"
 _MAX_METADATA_BYTES = 4096
 _PATIENCE_SEC = 30
 _LEAK_ROUNDS = 32
@@ -105,7 +106,7 @@ class _Publisher:
         self._node.destroy_node()
 
 
-def _serve(factory: str, connection: str) -> None:
+def serve(factory: str, connection: str) -> None:
     publisher = _Publisher(_start(factory))
     with socket.socket(fileno=int(connection)).makefile("rw") as checker:
         for line in checker:
@@ -162,7 +163,7 @@ class _Checker:
         )
         ours, theirs = socket.socketpair()
         with theirs:  # the publisher ends when our end closes, however this process ends
-            command = [sys.executable, "-m", __spec__.name, "serve", self._factory, str(theirs.fileno())]
+            command = [*python_command(_PUBLISHER), self._factory, str(theirs.fileno())]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
         self._publisher = ours.makefile("rw")
         self._held = [self._receive(size) for size in self._sizes]
@@ -218,7 +219,7 @@ class _Checker:
         try:
             return json.loads(self._publisher.readline())
         except (OSError, ValueError):
-            raise SystemExit(f"the publishing process ended with status {self._process.wait()}") from None
+            raise SystemExit(f"the publishing process {describe_exit(self._process.wait())}") from None
 
     def _receive(self, size: int, subscribers: int = 1) -> Any:
         self._seed += 1
@@ -235,7 +236,7 @@ class _Checker:
         self._ask("await_return", len(self._held))
 
 
-def _check(factory: str, rule_file: str) -> None:
+def check(factory: str, rule_file: str) -> None:
     current_rule = Path(rule_file)
     current_rule.write_text("the factory makes a usable backend")
     checker = _Checker(factory)
@@ -244,7 +245,3 @@ def _check(factory: str, rule_file: str) -> None:
             current_rule.write_text(name.replace("_", " "))
             getattr(checker, name)()
     current_rule.write_text("a process that holds blocks can exit")
-
-
-if __name__ == "__main__":
-    {"check": _check, "serve": _serve}[sys.argv[1]](*sys.argv[2:])

@@ -21,10 +21,6 @@ _CANARY_BYTES = 4099
 _DIRECTIONS = {"HTOD": "upload", "HTOA": "upload", "DTOH": "download", "ATOH": "download"}
 
 
-class MissedCopyError(RuntimeError):
-    """CUPTI is running, but not for us."""
-
-
 class Copy(NamedTuple):
     direction: str
     size: int
@@ -131,7 +127,7 @@ def _wait_for_gpu() -> None:
         _cuda("cuCtxSynchronize")
 
 
-def _send_canary() -> None:
+def _sees_a_canary() -> bool:
     """Make a copy that CUPTI must report, and that no listener gets."""
     source = ctypes.create_string_buffer(_CANARY_BYTES)
     with _context():
@@ -141,14 +137,14 @@ def _send_canary() -> None:
         _cuda("cuCtxSynchronize")
         _cuda("cuMemFree", target)
     flush(forced=True)
-    if _canary_missing.is_set():
-        _canary_missing.clear()
-        raise MissedCopyError("CUPTI missed a copy made to test it; stop any other profiler of this process")
+    missing = _canary_missing.is_set()
+    _canary_missing.clear()
+    return not missing
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list[Copy]]:
-    """The block's copies, once it has ended."""
+def recording(error_type: type[Exception]) -> Iterator[list[Copy]]:
+    """The block's copies, once it has ended. Raises `error_type` if CUPTI is running, but not for us."""
     copies: list[Copy] = []
     listener = copies.extend
     _wait_for_gpu()
@@ -157,7 +153,8 @@ def recording() -> Iterator[list[Copy]]:
         yield copies
         _wait_for_gpu()
         flush(forced=True)
-        _send_canary()
+        if not _sees_a_canary():
+            raise error_type("CUPTI missed a copy made to test it; stop any other profiler of this process")
     finally:
         stop_listening(listener)
     copies.sort(key=lambda copy: copy.time_ns)
@@ -165,7 +162,7 @@ def recording() -> Iterator[list[Copy]]:
 
 if __name__ == "__main__":
     try:
-        with recording():
+        with recording(RuntimeError):
             pass
     except Exception as error:
         sys.exit(str(error) or repr(error))

@@ -8,9 +8,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from rosbuf._support.children import describe_exit, python_command
 from rosbuf.backends import Backend
 from rosbuf.errors import ConfigurationError
 
+_CHECKER = "from rosbuf.testing._contract import check; check(*sys.argv[1:])"
 _TIMEOUT_SEC = 100
 
 
@@ -28,9 +30,9 @@ def check_backend(factory: Callable[[], Backend]) -> None:
     with tempfile.TemporaryDirectory(prefix="rosbuf-check-") as folder:
         rule, output = Path(folder, "rule"), Path(folder, "output")
         rule.write_text("rosbuf can be imported")
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "ROSBUF_RUNTIME_DIR": folder}
+        environment = os.environ | {"ROSBUF_RUNTIME_DIR": folder, "RMW_IMPLEMENTATION": "local"}
         environment.pop("ROSBUF_POOL_LIMIT", None)
-        command = [sys.executable, "-m", "rosbuf.testing._contract", "check", f"{module}:{name}", str(rule)]
+        command = [*python_command(_CHECKER), f"{module}:{name}", str(rule)]
         with output.open("w") as log:
             checker = subprocess.Popen(
                 command, stdout=log, stderr=log, env=environment, start_new_session=True
@@ -39,7 +41,7 @@ def check_backend(factory: Callable[[], Backend]) -> None:
             status = checker.wait(_TIMEOUT_SEC)
             if not status:
                 return
-            ending = f"The process died: {signal.strsignal(-status)}." if status < 0 else ""
+            ending = f"The process {describe_exit(status)}." if status < 0 else ""
         except subprocess.TimeoutExpired:
             ending = f"The check had not ended after {_TIMEOUT_SEC} s."
         finally:

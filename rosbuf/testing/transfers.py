@@ -3,19 +3,17 @@
 import contextlib
 import functools
 import importlib.util
-import signal
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from rosbuf._support.trial import try_in_child
 from rosbuf.backends import registry
 from rosbuf.backends.cuda.real_driver import RealDriver, cuda_extra
 from rosbuf.errors import BackendError, MissingExtraError
 from rosbuf.testing import _cupti
 
-_PROBE_PATIENCE_SEC = 120
+_MOST_SIZES_NAMED = 6
 
 
 class Transfer(NamedTuple):
@@ -36,28 +34,12 @@ def check_cupti() -> None:
         except BackendError as error:  # installing would not help
             raise BackendError(f"counting copies needs a GPU, and {error}") from None
         raise MissingExtraError("cupti", "cupti")
-    script = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-    try:
-        probe = subprocess.run(
-            [sys.executable, "-c", script, _cupti.__file__],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_PATIENCE_SEC,
+    worked, words = try_in_child(f"import runpy; runpy.run_path({_cupti.__file__!a}, run_name='__main__')")
+    if not worked:
+        raise BackendError(
+            f"CUPTI cannot count copies here: {words.rstrip('.')}. It needs an NVIDIA GPU, a cupti-python "
+            "that suits the driver and, on a Jetson, permission to profile"
         )
-    except subprocess.TimeoutExpired:
-        problem = f"a trial gave no answer in {_PROBE_PATIENCE_SEC} s"
-    else:
-        if not probe.returncode:
-            return
-        problem = probe.stderr.strip().rpartition("\n")[2].rstrip(".") or "a trial failed"
-        if probe.returncode < 0:
-            problem = f"a trial crashed ({signal.strsignal(-probe.returncode)})"
-    raise BackendError(
-        f"CUPTI cannot count copies here: {problem}. It needs an NVIDIA GPU, a cupti-python that suits "
-        "the driver and, on a Jetson, permission to profile"
-    )
 
 
 @contextlib.contextmanager
@@ -69,11 +51,8 @@ def record_transfers() -> Iterator[list[Transfer]]:
     _refuse_simulation()
     check_cupti()
     transfers: list[Transfer] = []
-    try:
-        with _cupti.recording() as copies:
-            yield transfers
-    except _cupti.MissedCopyError as error:
-        raise BackendError(str(error)) from None
+    with _cupti.recording(BackendError) as copies:
+        yield transfers
     transfers += (Transfer(copy.direction, copy.size) for copy in copies)
 
 
@@ -91,11 +70,12 @@ def assert_no_host_transfers(min_bytes: int = 1024) -> Iterator[None]:
         )
 
 
-def summary(transfers: Iterable[Transfer], most: int = 6) -> str:
+def summary(transfers: Iterable[Transfer]) -> str:
     """Such as "3 x upload of 921,600 bytes", with what moved most first."""
     kinds = sorted(Counter(transfers).items(), key=lambda item: -item[0].size * item[1])
-    text = ", ".join(f"{count} x {each.direction} of {each.size:,} bytes" for each, count in kinds[:most])
-    return text + (f" and {len(kinds) - most} other sizes" if len(kinds) > most else "")
+    named, others = kinds[:_MOST_SIZES_NAMED], kinds[_MOST_SIZES_NAMED:]
+    text = ", ".join(f"{count} x {each.direction} of {each.size:,} bytes" for each, count in named)
+    return text + (f" and {len(others)} other sizes" if others else "")
 
 
 def _refuse_simulation() -> None:

@@ -1,4 +1,4 @@
-"""Starting other programs, and repeating what they said."""
+"""Starting the command that a user gave to a tool."""
 
 import contextlib
 import os
@@ -46,8 +46,3 @@ def signals_put_off() -> Iterator[None]:
             signal.signal(each, handler)
         if arrived:
             signal.raise_signal(arrived[0])
-
-
-def printable(line: str) -> str:
-    """Other processes' words must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,13 +1,11 @@
 """The `rosbuf` command. Each subcommand imports its optional packages only when it runs."""
 
-from typing import Annotated
-
 import typer
 
 from rosbuf._support.command import run_command
-from rosbuf.errors import ConfigurationError
 from rosbuf.tools import topics
 from rosbuf.tools.audit import command as audit
+from rosbuf.tools.bridge import command as bridge
 from rosbuf.tools.doctor import command as doctor
 from rosbuf.tools.trace import command as trace
 from rosbuf.tools.verify import command as verify
@@ -20,26 +18,10 @@ def _group() -> None:
     """Tools for rosbuf nodes."""
 
 
-@app.command()
-def bridge(
-    from_ros: Annotated[
-        list[str] | None, typer.Option(metavar="TOPIC", help="Relay from ROS to rosbuf nodes. Repeatable.")
-    ] = None,
-    to_ros: Annotated[
-        list[str] | None, typer.Option(metavar="TOPIC", help="Relay from rosbuf nodes to ROS. Repeatable.")
-    ] = None,
-) -> None:
-    """Relay topics between this machine's rosbuf nodes and ROS, through your rclpy and its RMW."""
-    if not (from_ros or to_ros):
-        raise ConfigurationError("there is nothing to relay; give --from-ros TOPIC or --to-ros TOPIC")
-    from rosbuf.tools.bridge import run_bridge
-
-    run_bridge(from_ros or [], to_ros or [])
-
-
 _BEFORE_A_COMMAND = {"allow_interspersed_args": False}  # options after its first word are the command's
 
 app.command("audit")(audit.command)
+app.command("bridge")(bridge.command)
 app.command("doctor")(doctor.command)
 app.command("topics")(topics.command)
 app.command("trace", context_settings=_BEFORE_A_COMMAND)(trace.command)

@@ -1,14 +1,10 @@
 """`rosbuf topics`: the live topics of this machine's rosbuf nodes, and how each link carries them."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated, Any
-
-import typer
 
 from rosbuf import _settings
-from rosbuf.tools._children import printable
+from rosbuf.tools._output import Json, JsonOption, print_report
 from rosbuf.transport import negotiation
 from rosbuf.transport.directory import runtime_path
 from rosbuf.transport.endpoints import Endpoint, Link
@@ -17,18 +13,17 @@ from rosbuf.transport.survey import Answer, survey
 REPORT_VERSION = 1
 PATIENCE_SEC = 3.0
 
-Json = dict[str, Any]
 _End = tuple[Answer, Endpoint]
 
 
-def command(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
+def command(as_json: JsonOption = False) -> None:
     """List the live topics of this machine's rosbuf nodes, with each link's backend, fallback and losses."""
     domain_id = _settings.domain_id(None)
-    report = describe(domain_id, survey(domain_id, PATIENCE_SEC))
-    print(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, _lines(report))))
+    report = _describe(domain_id, survey(domain_id, PATIENCE_SEC))
+    print_report(report, _lines(report), as_json)
 
 
-def describe(domain_id: int, answers: list[Answer]) -> Json:
+def _describe(domain_id: int, answers: list[Answer]) -> Json:
     by_topic: dict[str, list[_End]] = {}
     for node in sorted(answers, key=lambda each: each.name):
         for endpoint in node.endpoints.values():

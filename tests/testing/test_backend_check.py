@@ -51,6 +51,11 @@ def test_the_built_in_backends_keep_the_contract(factory):
     assert check_backend(factory) is None
 
 
+def test_the_check_stays_out_of_the_callers_ros_graph(monkeypatch):
+    monkeypatch.setenv("RMW_IMPLEMENTATION", "rmw_that_rosbuf_lacks")
+    assert check_backend(ShmBackend) is None
+
+
 def test_the_example_keeps_the_contract(example):
     assert check_backend(type(registry.current.get("file"))) is None
 

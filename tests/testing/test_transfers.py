@@ -8,8 +8,9 @@ import pytest
 import rosbuf
 from rosbuf.testing import Transfer, assert_no_host_transfers, record_transfers, simulate_cuda
 from tests.support import copied_on
-from tests.tools.programs import faked, run, script
+from tests.tools.programs import ROOT, faked, run, script
 
+EXAMPLE = ROOT / "examples" / "count_transfers.py"
 _PRELUDE = "from cupti.cupti import *\nfrom rosbuf.testing import *\n"
 
 
@@ -43,7 +44,7 @@ def test_a_block_lists_its_own_host_copies_and_the_assertion_names_the_large_one
     assert result.stderr.endswith("5,000 bytes or more, saw 2 x upload of 5,000 bytes\n")
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("blind", "missed a copy"), ("crash", "a trial crashed")])
+@pytest.mark.parametrize(("fault", "cause"), [("blind", "missed a copy"), ("crash", "was ended by signal")])
 def test_the_assertion_raises_where_cupti_does_not_work(tmp_path, fault, cause):
     result = with_fake_cupti(tmp_path, "with assert_no_host_transfers(): print('ran')", FAKE_CUPTI=fault)
     assert (result.returncode, result.stdout) == (1, "")
@@ -81,3 +82,16 @@ def test_real_copies_are_listed_from_every_thread_and_fail_the_assertion(gpu):
         copied_on(stream, buffer).wait()
     with pytest.raises(AssertionError, match="1 x download of 300,000 bytes"), assert_no_host_transfers():
         buffer.to_bytes()
+
+
+def test_the_example_runs_where_cupti_works():
+    result = run(sys.executable, EXAMPLE, env=faked())
+    assert (result.returncode, result.stdout) == (0, "[]\n")  # the fake one sees only pretended copies
+
+
+@pytest.mark.gpu
+def test_the_example_prints_what_its_comment_says_on_the_gpu():
+    result = run(sys.executable, EXAMPLE)
+    assert result.returncode == 0
+    assert f"print(transfers)  # {result.stdout}" in EXAMPLE.read_text()
+    assert "download" in result.stdout

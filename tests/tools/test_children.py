@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from rosbuf import ConfigurationError
-from rosbuf.tools._children import printable, start_users_command
+from rosbuf.tools._children import start_users_command
 from tests.tools.programs import faked, is_running, run
 
 
@@ -22,10 +22,6 @@ def test_a_command_that_cannot_start_gets_the_cure_that_fits(tmp_path, monkeypat
     (tmp_path / "my node.py").touch()
     with pytest.raises(ConfigurationError, match=cure):
         start_users_command([program])
-
-
-def test_other_programs_words_cannot_steer_the_terminal():
-    assert printable("é\x1b[2J\n") == "é\\x1b[2J\\n"
 
 
 _INTERRUPTED_AT_THE_START = """

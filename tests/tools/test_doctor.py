@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rosbuf.backends import registry
 from rosbuf.testing import SimulatedDriver, simulate_cuda
 from rosbuf.tools.doctor import exchange, libraries, machine
 from rosbuf.tools.doctor.libraries import Probe
@@ -74,6 +75,18 @@ def test_a_bad_setting_is_found_and_the_other_checks_go_on(monkeypatch, variable
     assert found[check].state == state
     assert cure in found[check].cure
     assert found["descriptors"].state == "ok"
+
+
+def test_a_forced_backend_that_cannot_start_is_broken_and_has_a_cure(monkeypatch):
+    def absent():
+        raise OSError("no such device")
+
+    monkeypatch.setenv("ROSBUF_BACKEND", "absent")
+    monkeypatch.setattr(registry, "current", registry.Registry())
+    monkeypatch.setitem(registry._BUILT_IN, "absent", absent)
+    (found,) = machine.pool_limit()
+    assert (found.state, found.cure) == ("broken", "unset ROSBUF_BACKEND")
+    assert "no such device" in found.detail
 
 
 def test_a_low_descriptor_limit_is_a_lack(monkeypatch):

@@ -60,9 +60,9 @@ def test_the_text_states_the_rule_and_what_is_not_known():
     processes = [
         one_a_second(WEIGHTS + FRAME * 3),
         one_a_second([], ended_in_order=False),
-        one_a_second([], problem="no \x1b[2Jcupti"),
+        one_a_second([], problem="no cupti"),
     ]
-    assert report.as_text(report.build(processes, 0, None)).splitlines() == [
+    assert list(report.lines(report.build(processes, 0, None))) == [
         "process 7: python 'a b.py'",
         "  start-up (6.0 s, until its transfers began to repeat): 327 bytes",
         "    upload               64 bytes x 5",
@@ -74,7 +74,7 @@ def test_the_text_states_the_rule_and_what_is_not_known():
         "  no transfers",
         "  it was killed or still runs, so about its last 0.1 s may be missing",
         "process 7: python 'a b.py'",
-        "  not traced: no \\x1b[2Jcupti",
+        "  not traced: no cupti",
     ]
 
 

@@ -1,15 +1,16 @@
 """The arguments of `rosbuf audit`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rosbuf.tools._output import JsonOption, print_report
+
 
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Python files, or folders of them.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Find the copies in rclpy or rosbuf nodes by reading their source.
 
@@ -18,6 +19,5 @@ def command(
     from rosbuf.tools.audit.run import audit
 
     report = audit(paths)
-    text, encoding = report.as_json() if as_json else report.as_text(), sys.stdout.encoding
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print_report(report.as_json(), report.lines(), as_json)
     raise typer.Exit(report.exit_status)

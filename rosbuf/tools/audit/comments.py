@@ -6,7 +6,7 @@ import re
 import tokenize
 from dataclasses import dataclass
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 
 _ACCEPT = re.compile(r"#\s*rosbuf:\s*accept\b\s*(?:\[(?P<kinds>[^\]]*)\]?)?[\s:,-]*(?P<reason>.*)")
 

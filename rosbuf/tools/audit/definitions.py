@@ -66,11 +66,9 @@ class Definitions:
         decorators = _decorators(function.node)
         if "classmethod" in decorators:
             return Function(function.node, owner if owner.sort is Sort.CLASS else owner.detail)
-        return (
-            function
-            if "staticmethod" in decorators or owner.sort is Sort.CLASS
-            else Function(function.node, owner)
-        )
+        if "staticmethod" in decorators or owner.sort is Sort.CLASS:
+            return function
+        return Function(function.node, owner)
 
     @staticmethod
     def is_property(node: FunctionNode) -> bool:

@@ -9,6 +9,7 @@ from rosbuf.tools.audit.definitions import Definitions
 from rosbuf.tools.audit.rules import fields, handles, streams, switches
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
+    ANY_NAME,
     CONTENT,
     NOTHING,
     UNKNOWN,
@@ -64,7 +65,7 @@ class Evaluator(ABC):
         """`super().name`."""
 
     @abstractmethod
-    def give(self, node: ast.expr, value: Value) -> None:
+    def give(self, value: Value) -> None:
         """`yield`."""
 
     def evaluate(self, node: ast.expr | None) -> Value:
@@ -100,7 +101,7 @@ class Evaluator(ABC):
                 return self.evaluate(inner)
             case ast.Yield(value=inner) | ast.YieldFrom(value=inner):
                 value = self.evaluate(inner)
-                self.give(node, value if isinstance(node, ast.Yield) else element_of(value))
+                self.give(value if isinstance(node, ast.Yield) else element_of(value))
                 return UNKNOWN
         return self._operation(node)
 
@@ -124,12 +125,9 @@ class Evaluator(ABC):
                 result = self.combine(node, left, right) if is_elementwise else UNKNOWN
                 return replace(result, switch=switches.of_comparison(left, operator, right))
         parts = [self.evaluate(each) for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
-        # The start of f"cuda:{index}" is enough to know the device.
-        return (
-            UNKNOWN | Value(constants=parts[0].constants)
-            if isinstance(node, ast.JoinedStr) and parts
-            else UNKNOWN
-        )
+        if isinstance(node, ast.JoinedStr) and parts:  # the start of f"cuda:{index}" tells the device
+            return UNKNOWN | Value(constants=parts[0].constants)
+        return UNKNOWN
 
     def combine(self, node: ast.AST, *operands: Value) -> Value:
         """Arithmetic, which also joins lists and strings."""
@@ -174,10 +172,8 @@ class Evaluator(ABC):
     def _subscript(self, node: ast.Subscript) -> Value:
         base, index = self.evaluate(node.value), self.evaluate(node.slice)
         if base.items and isinstance(position := _literal_index(node.slice), int) and not base.things:
-            rest = replace(base, items=())
-            return (
-                base.items[position] if abs(position + 0.5) < len(base.items) else element_of(base)
-            ) | rest
+            is_in_range = -len(base.items) <= position < len(base.items)
+            return (base.items[position] if is_in_range else element_of(base)) | replace(base, items=())
         if isinstance(node.slice, ast.Slice) and (base.items or base.all(Sort.CONTAINER)):
             return self.world.container(node, element_of(base))
         part = fields.as_host_view(self.world, node, element_of(base, literal_key(index)))
@@ -230,9 +226,7 @@ class Evaluator(ABC):
             return self._set_dynamic_attribute(node, *positional[1:])
         if (result := self._call_through(node, positional, keywords)) is not None:
             return result
-
-        result = self.invoke(node, callee, positional, keywords)
-        if result is not None:
+        if (result := self.invoke(node, callee, positional, keywords)) is not None:
             return result
         return rules.apply(Call(self.world, node, callee.names, receiver, positional, keywords, self.fill))
 
@@ -294,7 +288,7 @@ def _is_view(index: ast.expr) -> bool:
 
 
 def _member(owner: str, name: str) -> str:
-    if owner in ("?", "*") or owner.count(".") >= _MAX_NAME_PARTS:
+    if owner in ANY_NAME or owner.count(".") >= _MAX_NAME_PARTS:
         return "?"
     return owner if "()." in owner else f"{owner}.{name}"
 

@@ -1,20 +1,14 @@
-"""Finds Python files and parses them as the interpreter would, without running anything."""
+"""Finds the Python files in the paths that were given."""
 
-import ast
-import io
 import os
 import re
 import stat
-import symtable
-import sys
-import tokenize
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from rosbuf.tools.audit.report import Note, Report
+from rosbuf.tools.audit.findings import Note
+from rosbuf.tools.audit.report import Report
 
-_MAX_BYTES = 1 << 20
 _SHEBANG = re.compile(rb"(\xef\xbb\xbf)?#!.*python")
 _ENVIRONMENT = "a Python environment"
 # A folder with one of these in it holds installed or generated code.
@@ -24,12 +18,6 @@ _MARKERS = {
     "COLCON_IGNORE": "marked COLCON_IGNORE",
     "AMENT_IGNORE": "marked AMENT_IGNORE",
 }
-
-
-class UnreadableError(Exception):
-    def __init__(self, message: str, line: int = 0) -> None:
-        super().__init__(message)
-        self.line = line
 
 
 def python_files(paths: list[Path], report: Report) -> Iterator[Path]:
@@ -69,37 +57,3 @@ def _is_script(path: Path, status: os.stat_result) -> bool:
         return False
     with path.open("rb") as file:
         return bool(_SHEBANG.match(file.readline(200)))
-
-
-def parse(path: Path) -> tuple[str, ast.Module]:
-    text = _read(path)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the audited code's escapes and literals
-            if sys.version_info < (3, 11):  # its ast.parse crashes on a depth that this refuses
-                symtable.symtable(text, path.name, "exec")
-            return text, ast.parse(text)
-    except SyntaxError as error:
-        raise UnreadableError(f"does not parse: {error.msg}", error.lineno or 0) from error
-    except ValueError as error:
-        raise UnreadableError(f"does not parse: {error}") from error
-    except (RecursionError, MemoryError) as error:
-        raise UnreadableError("nests too deeply for Python's parser") from error
-
-
-def _read(path: Path) -> str:
-    try:
-        if not path.is_file():
-            raise UnreadableError("is not a regular file")
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise UnreadableError(f"cannot be read: {error.strerror}") from error
-    if len(content) > _MAX_BYTES:
-        raise UnreadableError(f"is too large: the limit is {_MAX_BYTES >> 20} MiB")
-    content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
-        return content.decode(encoding)
-    except (SyntaxError, UnicodeError, LookupError) as error:
-        raise UnreadableError("is not in an encoding that Python would read; save it as UTF-8") from error

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rosbuf.tools.audit.report import Kind, Role
+from rosbuf.tools.audit.findings import Kind, Role
 from rosbuf.tools.audit.values import Facts, Step
 
 _FIXED_ROLES = {

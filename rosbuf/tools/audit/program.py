@@ -21,7 +21,7 @@ from rosbuf.tools.audit.values import (
     pointing_at,
     tuple_of,
 )
-from rosbuf.tools.audit.world import Context, Phase, World
+from rosbuf.tools.audit.world import Phase, World
 
 _MAX_PASSES = 12
 _MAX_CALL_DEPTH = 24
@@ -80,7 +80,7 @@ class Program:
         while len(done) < len(self._world.callbacks):
             for callback, arguments in [each for each in self._world.callbacks if each not in done]:
                 done.add((callback, arguments))
-                with self._world.within(**Context(Phase.CALLBACK)._asdict()):
+                with self._world.within(phase=Phase.CALLBACK, optional=False, scopes=()):
                     self._invoke(self._definitions.module, callback, list(arguments), {})
 
     def _run_unasked(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:

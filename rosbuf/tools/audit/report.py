@@ -1,31 +1,12 @@
-"""What an audit finds, and its two printed forms."""
+"""The result of an audit, as JSON's values and as text."""
 
-import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from enum import Enum
 
-from rosbuf.tools._children import printable
+from rosbuf.tools._output import Json
+from rosbuf.tools.audit.findings import Finding, Note, Role
 
-_FORMAT_VERSION = 1
-
-
-class Kind(str, Enum):
-    UPLOAD = "upload"
-    DOWNLOAD = "download"
-    CV_BRIDGE = "cv-bridge"
-    HOST_COPY = "host-copy"
-    MISSING_OPTION = "missing-option"
-    WRONG_STREAM = "wrong-stream"
-    RECEIVED_WRITE = "received-write"
-    HOST_ACCESS = "host-access"
-    HOST_SYNC = "host-sync"
-
-
-class Role(str, Enum):
-    BOUNDARY = "boundary"
-    FAULT = "fault"
-    WAIT = "wait"
-    CPU_CONSUMER = "cpu-consumer"
+REPORT_VERSION = 1
 
 
 _HEADINGS = {
@@ -34,32 +15,6 @@ _HEADINGS = {
     Role.WAIT: "Host waits",
     Role.CPU_CONSUMER: "Optional CPU consumers",
 }
-
-
-@dataclass(frozen=True)
-class Finding:
-    file: str
-    line: int
-    column: int
-    kind: Kind
-    role: Role
-    message: str
-    remedy: str
-    code: str
-    received_at: tuple[int, ...]  # the lines of the subscriptions that the data comes from
-    accepted: bool = False
-    reason: str = ""
-
-    @property
-    def fails(self) -> bool:
-        return self.role in (Role.BOUNDARY, Role.FAULT) and not self.accepted
-
-
-@dataclass(frozen=True, order=True)
-class Note:
-    file: str
-    line: int  # 0 for the whole file
-    message: str
 
 
 @dataclass
@@ -77,12 +32,10 @@ class Report:
             return 1
         return 2 if self.not_audited else 0
 
-    def as_json(self) -> str:
-        return json.dumps(
-            {"version": _FORMAT_VERSION, "passed": not self.exit_status, **asdict(self)}, indent=2
-        )
+    def as_json(self) -> Json:
+        return {"version": REPORT_VERSION, "passed": not self.exit_status, **asdict(self)}
 
-    def as_text(self) -> str:
+    def lines(self) -> Iterator[str]:
         sections: dict[str, list[list[str]]] = {heading: [] for heading in _HEADINGS.values()}
         sections["Accepted"] = []
         for finding in self.findings:
@@ -91,22 +44,16 @@ class Report:
         for heading, listed in notes.items():
             sections[heading] = [[f"{_where(note.file, note.line)}: {note.message}"] for note in listed]
 
-        lines = []
         for heading, entries in sections.items():
             if entries:
-                lines += [
-                    f"{heading} ({len(entries)})",
-                    *(f"  {line}" for entry in entries for line in entry),
-                    "",
-                ]
+                yield f"{heading} ({len(entries)})"
+                yield from (f"  {line}" for entry in entries for line in entry)
+                yield ""
         verdict = ("passed", "failed", "incomplete")[self.exit_status]
         copies, faults = (len(sections[_HEADINGS[role]]) for role in (Role.BOUNDARY, Role.FAULT))
         found = f"{_count(copies, 'boundary copy', 'boundary copies')} and {_count(faults, 'fault')}"
-        lines.append(
-            f"{verdict}: {found} in "
-            f"{_count(self.files, 'file')}, with {_count(self.subscriptions, 'subscription')} to uint8[] data"
-        )
-        return "\n".join(map(printable, lines))
+        files, subscriptions = _count(self.files, "file"), _count(self.subscriptions, "subscription")
+        yield f"{verdict}: {found} in {files}, with {subscriptions} to uint8[] data"
 
 
 def _described(finding: Finding) -> list[str]:

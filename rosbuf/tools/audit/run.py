@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 from rosbuf.tools.audit.comments import acceptances
-from rosbuf.tools.audit.files import UnreadableError, parse, python_files
+from rosbuf.tools.audit.files import python_files
+from rosbuf.tools.audit.findings import Finding, Note
 from rosbuf.tools.audit.ledger import Ledger
+from rosbuf.tools.audit.parsing import UnreadableError, parse
 from rosbuf.tools.audit.program import Program
-from rosbuf.tools.audit.report import Finding, Note, Report
+from rosbuf.tools.audit.report import Report
 from rosbuf.tools.audit.world import TooComplexError
 
 _HANDLES_MESSAGES = re.compile(r"rclpy|rosbuf|\.msg\b|imgmsg|message_filters|create_(subscription|publisher)")
@@ -35,8 +37,8 @@ def _analyse(report: Report, file: str, module: ast.Module) -> Ledger:
     program = Program(module)
     try:
         program.run()
-    except TooComplexError:
-        report.not_audited.append(Note(file, 0, "has too many paths to follow to the end; split it up"))
+    except TooComplexError as error:
+        report.not_audited.append(Note(file, 0, str(error)))
     except RecursionError:
         report.not_audited.append(Note(file, 0, "nests too deeply to follow to the end; simplify it"))
     return program.ledger

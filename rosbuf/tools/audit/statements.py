@@ -124,7 +124,7 @@ class Frame(Evaluator):
         owners = next(iter(self.variables.values())).all(Sort.INSTANCE)
         return join(self.definitions.member(each, name, self.definitions.scope(cls)) for each in owners)
 
-    def give(self, node: ast.expr, value: Value) -> None:
+    def give(self, value: Value) -> None:
         self.result |= self.world.container(self._node, value)
 
     def _forget(self, prefix: str) -> None:

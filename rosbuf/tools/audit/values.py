@@ -7,13 +7,14 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 CONTENT = "*"  # the slot for an array's data, and for a container's items that have no literal key
 _MAX_NAMES = 32
-_ANY_NAME = frozenset({"?", "*"})  # absorbs further names, so that loops come to rest
+# "?" is a name that is not known. "*" stands for too many, and absorbs more, so that loops come to rest.
+ANY_NAME = frozenset({"?", "*"})
 _ANY_CONSTANT: frozenset[object] = frozenset({...})
 _MAX_TUPLE_DEPTH = 3
 _MAX_TUPLE_LENGTH = 32
@@ -92,7 +93,7 @@ class Value:
             return other
         names, constants = self.names | other.names, self.constants | other.constants
         return Value(
-            _ANY_NAME if len(names) > _MAX_NAMES or "*" in names else names,
+            ANY_NAME if len(names) > _MAX_NAMES or "*" in names else names,
             _ANY_CONSTANT if len(constants) > _MAX_NAMES or ... in constants else constants,
             self.functions | other.functions,
             self.things | other.things,

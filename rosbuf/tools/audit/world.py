@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from rosbuf.errors import RosbufError
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.ledger import Entry, Ledger
-from rosbuf.tools.audit.report import Kind
 from rosbuf.tools.audit.values import (
     CONTENT,
     Facts,
@@ -26,7 +27,7 @@ _MAX_STEPS = 250_000  # a node takes a few thousand
 _ITEMS_PER_STEP = 32
 
 
-class TooComplexError(Exception):
+class TooComplexError(RosbufError):
     """The file has used up its steps."""
 
 
@@ -63,7 +64,7 @@ class World:
         """`items` is the size of a collection about to be copied or searched."""
         self._steps += steps + items // _ITEMS_PER_STEP
         if self._steps > _MAX_STEPS:
-            raise TooComplexError
+            raise TooComplexError("has too many paths to follow to the end; split it up")
 
     def thing(self, sort: Sort, node: ast.AST, detail: Any = None) -> Thing:
         key = sort, node, detail

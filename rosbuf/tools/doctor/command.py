@@ -1,33 +1,29 @@
 """The command and its report."""
 
-import json
 import platform
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
-from typing import Annotated
 
 import typer
 
+from rosbuf.tools._output import JsonOption, print_report
 from rosbuf.tools.doctor import exchange, libraries, machine
 from rosbuf.tools.doctor.findings import Finding
 
 REPORT_VERSION = 1
 
 
-def command(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-) -> None:
+def command(as_json: JsonOption = False) -> None:
     """Say what this machine can do, prove it between two processes, and give the cure for each lack."""
-    findings = examine()
-    if as_json:
-        print(json.dumps({"version": REPORT_VERSION, "findings": list(map(asdict, findings))}, indent=2))
-    else:
-        print(_as_text(findings))
+    findings = _examine()
+    report = {"version": REPORT_VERSION, "findings": list(map(asdict, findings))}
+    print_report(report, _lines(findings), as_json)
     if any(each.state == "broken" for each in findings):
         raise typer.Exit(1)
 
 
-def examine() -> list[Finding]:
+def _examine() -> list[Finding]:
     findings = [_system(), *machine.examine()]
     gpu_in_use = any((each.check, each.state) == ("GPU", "ok") for each in findings)
     findings += libraries.examine(gpu_in_use)
@@ -43,10 +39,8 @@ def _system() -> Finding:
     return Finding("system", "ok", f"rosbuf {release}, {system}")
 
 
-def _as_text(findings: list[Finding]) -> str:
-    lines = []
+def _lines(findings: list[Finding]) -> Iterator[str]:
     for each in findings:
-        lines.append(f"{each.state:8} {each.check}: {each.detail}")
+        yield f"{each.state:8} {each.check}: {each.detail}"
         if each.cure:
-            lines.append(f"{'':8} cure: {each.cure}")
-    return "\n".join(lines)
+            yield f"{'':8} cure: {each.cure}"

@@ -10,9 +10,9 @@ import numpy as np
 
 import rosbuf
 from rosbuf._support.children import python_command
+from rosbuf._support.trial import PATIENCE_SEC, why_it_failed
 from rosbuf.msg import Image
 from rosbuf.tools.doctor.findings import Finding
-from rosbuf.tools.doctor.libraries import PATIENCE_SEC, last_words
 
 SENDER = "from rosbuf.tools.doctor.exchange import send; send(*sys.argv[1:])"
 _HEIGHT, _WIDTH = 1080, 1920
@@ -45,7 +45,7 @@ def prove(backend: str) -> Finding:
     try:
         frame, reason = _receive(backend)
         intact = frame.to_bytes() == _pixels()
-    except (rosbuf.RosbufError, ChildProcessError) as error:
+    except rosbuf.RosbufError as error:
         return Finding(check, "broken", str(error), _CURE)
     if not intact:
         return Finding(check, "broken", "the frame arrived with other bytes than were sent", _CURE)
@@ -70,6 +70,6 @@ def _receive(backend: str) -> tuple[rosbuf.Buffer, str | None]:
                 return arrived[0].data, next((link.reason for link in subscription.links()), None)
             if (status := child.poll()) is None:
                 child.kill()
-                raise ChildProcessError(f"no frame came within {PATIENCE_SEC} s")
+                raise rosbuf.RosbufError(f"no frame came within {PATIENCE_SEC} s")
         errors.seek(0)
-        raise ChildProcessError(f"the sending process failed: {last_words(status, errors.read())}")
+        raise rosbuf.RosbufError(f"the sending process failed: {why_it_failed(status, errors.read())}")

@@ -1,18 +1,17 @@
 """Which engines, array libraries and middlewares work. Each is tried in a child, which may crash."""
 
 import platform
-import subprocess
+import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from rosbuf._support.children import describe_exit, python_command
+from rosbuf._support.trial import try_in_child
 from rosbuf.backends.cuda.real_driver import cuda_extra
 from rosbuf.errors import how_to_install
 from rosbuf.tools.doctor.findings import Finding
-
-PATIENCE_SEC = 120
 
 
 class Probe(NamedTuple):
@@ -39,55 +38,43 @@ def _installed(distribution: str) -> str:
     return f"from importlib.metadata import version; print('{distribution}', version('{distribution}'))"
 
 
-def probes(gpu_in_use: bool) -> list[Probe]:
-    on_jetson = Path("/etc/nv_tegra_release").exists()
+def _gpu_probes() -> list[Probe]:
+    cuda = cuda_extra()
     tensorrt_cure = (
         "run `sudo apt install python3-libnvinfer`, and make the venv with --system-site-packages"
-        if on_jetson
-        else "run `pip install tensorrt`"
+        if Path("/etc/nv_tegra_release").exists()
+        else f"run `pip install tensorrt-cu{cuda.removeprefix('cuda')}`"
     )
-    dds_cure = how_to_install("dds") if platform.machine() == "x86_64" else "use zenoh, or `rosbuf bridge`"
-    found = [
-        Probe("engine onnxruntime", "onnxruntime", f"import onnx; {_VERSION}", how_to_install("depth")),
-        Probe("OpenCV", "cv2", _VERSION, how_to_install("opencv")),
-        Probe(
-            "rmw_zenoh_cpp", "zenoh", f"import xxhash; {_installed('eclipse-zenoh')}", how_to_install("zenoh")
-        ),
-        Probe("rmw_fastrtps_cpp, rmw_cyclonedds_cpp", "cyclonedds", _installed("cyclonedds"), dds_cure),
-        Probe("rclpy, for the bridge", "rclpy", "print('found')", "source your ROS 2 setup file"),
-    ]
-    if not gpu_in_use:
-        return found
     return [
-        Probe("CuPy", "cupy", _CUPY, how_to_install(cuda_extra())),
+        Probe("CuPy", "cupy", _CUPY, how_to_install(cuda)),
         Probe("CUPTI, for trace and verify", "cupti", _CUPTI, how_to_install("cupti")),
         Probe("engine tensorrt", "tensorrt", _TENSORRT, tensorrt_cure),
         Probe("engine torch", "torch", _TORCH, how_to_install("torch")),
-        *found,
     ]
 
 
-def last_words(status: int, errors: str) -> str:
-    said = errors.strip().rpartition("\n")[2].removeprefix("AssertionError: ")
-    return said if said and status > 0 else f"it {describe_exit(status)}"
+def _host_probes() -> list[Probe]:
+    dds_has_a_wheel = platform.machine() == "x86_64" and sys.version_info < (3, 14)
+    dds_cure = how_to_install("dds") if dds_has_a_wheel else "use zenoh, or `rosbuf bridge`"
+    zenoh = f"import xxhash; {_installed('eclipse-zenoh')}"
+    return [
+        Probe("engine onnxruntime", "onnxruntime", f"import onnx; {_VERSION}", how_to_install("depth")),
+        Probe("OpenCV", "cv2", _VERSION, how_to_install("opencv")),
+        Probe("rmw_zenoh_cpp", "zenoh", zenoh, how_to_install("zenoh")),
+        Probe("rmw_fastrtps_cpp, rmw_cyclonedds_cpp", "cyclonedds", _installed("cyclonedds"), dds_cure),
+        Probe("rclpy, for the bridge", "rclpy", "print('found')", "source your ROS 2 setup file"),
+    ]
 
 
 def attempt(probe: Probe) -> Finding:
     if find_spec(probe.module) is None:
         return Finding(probe.check, "lacking", f"{probe.module} is not installed", probe.cure)
-    command = python_command(f"import {probe.module} as m; {probe.code}")
-    try:
-        child = subprocess.run(command, capture_output=True, errors="replace", timeout=PATIENCE_SEC)
-    except subprocess.TimeoutExpired:
-        return Finding(probe.check, "lacking", f"{probe.module} hung for {PATIENCE_SEC} s", probe.cure)
-    if child.returncode:
-        return Finding(probe.check, "lacking", last_words(child.returncode, child.stderr), probe.cure)
-    return Finding(probe.check, "ok", child.stdout.strip().rpartition("\n")[2])
+    worked, words = try_in_child(f"import {probe.module} as m; {probe.code}")
+    return Finding(probe.check, "ok", words) if worked else Finding(probe.check, "lacking", words, probe.cure)
 
 
-def examine(gpu_in_use: bool) -> list[Finding]:
-    with ThreadPoolExecutor() as children:
-        found = list(children.map(attempt, probes(gpu_in_use)))
+def examine(gpu_in_use: bool) -> Iterator[Finding]:
     if not gpu_in_use:
-        found.insert(0, Finding("engines tensorrt, torch", "lacking", "they need a GPU", "see GPU above"))
-    return found
+        yield Finding("engines tensorrt, torch", "lacking", "they need a GPU", "see GPU above")
+    with ThreadPoolExecutor() as children:
+        yield from children.map(attempt, (_gpu_probes() if gpu_in_use else []) + _host_probes())

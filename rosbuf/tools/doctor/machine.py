@@ -70,8 +70,12 @@ def descriptor_limit() -> Iterator[Finding]:
 def pool_limit() -> Iterator[Finding]:
     if (name := registry.current.default_name()) == "cpu":
         yield Finding("pool", "lacking", "ROSBUF_BACKEND=cpu turns zero copy off", "unset ROSBUF_BACKEND")
-    else:
+        return
+    try:
         limit = registry.current.get(name).pool.limit
+    except BackendError as error:  # only a backend that was forced can fail here
+        yield Finding("pool", "broken", str(error), "unset ROSBUF_BACKEND")
+    else:
         yield Finding("pool", "ok", f"{limit // MIB} MiB of {name} per process (ROSBUF_POOL_LIMIT)")
 
 

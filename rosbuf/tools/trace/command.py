@@ -1,12 +1,12 @@
 """The arguments of `rosbuf trace`."""
 
-import json
 import math
 from typing import Annotated
 
 import typer
 
 from rosbuf.errors import ConfigurationError
+from rosbuf.tools._output import print_report
 
 
 def command(
@@ -28,5 +28,5 @@ def command(
 
     processes, status = launch.trace(program, keep_stdout_clear=as_json)
     found = report.build(processes, status, startup)
-    print(json.dumps(found, indent=2) if as_json else report.as_text(found))
+    print_report(found, report.lines(found), as_json)
     raise typer.Exit(status or int(any(process.problem for process in processes)))

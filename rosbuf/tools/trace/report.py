@@ -5,14 +5,13 @@ import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rosbuf.testing._cupti import Copy
-from rosbuf.tools._children import printable
+from rosbuf.tools._output import Json
 from rosbuf.tools.trace.agent import FLUSH_PERIOD_SEC
 from rosbuf.tools.trace.folder import TracedProcess
 
-VERSION = 1
+REPORT_VERSION = 1
 _REPEATS_OF_A_LOOP = 3
 _MOST_ROWS = 12
 _RULES = {
@@ -23,7 +22,7 @@ _RULES = {
 }
 
 
-def end_of_startup(process: TracedProcess, startup_sec: float | None) -> tuple[float, str]:
+def _end_of_startup(process: TracedProcess, startup_sec: float | None) -> tuple[float, str]:
     """The time from which copies are no longer start-up, and the rule that gave it."""
     if startup_sec is not None:
         return process.started_ns + startup_sec * 1e9, "option"
@@ -38,7 +37,7 @@ def end_of_startup(process: TracedProcess, startup_sec: float | None) -> tuple[f
     return next(copy.time_ns for copy in process.copies if copy[:2] in last_round), "loop"
 
 
-def tally(copies: Sequence[Copy]) -> list[dict[str, Any]]:
+def _tally(copies: Sequence[Copy]) -> list[Json]:
     """What moved most comes first."""
     counts = Counter((copy.direction, copy.size) for copy in copies)
     kinds = sorted(counts, key=lambda kind: (-kind[1] * counts[kind], kind))
@@ -47,10 +46,10 @@ def tally(copies: Sequence[Copy]) -> list[dict[str, Any]]:
     ]
 
 
-def build(processes: Sequence[TracedProcess], exit_status: int, startup_sec: float | None) -> dict[str, Any]:
+def build(processes: Sequence[TracedProcess], exit_status: int, startup_sec: float | None) -> Json:
     described = []
     for process in processes:
-        end, rule = end_of_startup(process, startup_sec)
+        end, rule = _end_of_startup(process, startup_sec)
         described.append(
             {
                 "pid": process.pid,
@@ -59,18 +58,19 @@ def build(processes: Sequence[TracedProcess], exit_status: int, startup_sec: flo
                 "complete": process.ended_in_order and process.problem is None,
                 "startup_rule": rule,
                 "startup_sec": None if end == math.inf else round((end - process.started_ns) / 1e9, 3),
-                "startup": tally([copy for copy in process.copies if copy.time_ns < end]),
-                "after_startup": tally([copy for copy in process.copies if copy.time_ns >= end]),
+                "startup": _tally([copy for copy in process.copies if copy.time_ns < end]),
+                "after_startup": _tally([copy for copy in process.copies if copy.time_ns >= end]),
             }
         )
-    return {"version": VERSION, "exit_status": exit_status, "processes": described}
+    return {"version": REPORT_VERSION, "exit_status": exit_status, "processes": described}
 
 
-def as_text(report: dict[str, Any]) -> str:
-    return "\n".join(printable(line) for process in report["processes"] for line in _lines(process))
+def lines(report: Json) -> Iterator[str]:
+    for process in report["processes"]:
+        yield from _lines_of(process)
 
 
-def _lines(process: dict[str, Any]) -> Iterator[str]:
+def _lines_of(process: Json) -> Iterator[str]:
     yield f"process {process['pid']}: {textwrap.shorten(shlex.join(process['command']), 160)}"
     if process["problem"]:
         yield f"  not traced: {process['problem']}"
@@ -85,7 +85,7 @@ def _lines(process: dict[str, Any]) -> Iterator[str]:
         yield f"  it was killed or still runs, so about its last {FLUSH_PERIOD_SEC} s may be missing"
 
 
-def _table(title: str, rows: list[dict[str, Any]]) -> Iterator[str]:
+def _table(title: str, rows: list[Json]) -> Iterator[str]:
     total = sum(row["size"] * row["count"] for row in rows)
     yield f"  {title}: " + (f"{total:,} bytes" if rows else "no transfers")
     for row in rows[:_MOST_ROWS]:

@@ -1,12 +1,12 @@
 """The arguments of `rosbuf verify`."""
 
-import json
 import sys
 from typing import Annotated
 
 import typer
 
 from rosbuf.errors import RosbufError
+from rosbuf.tools._output import JsonOption, print_report
 from rosbuf.tools.verify.settings import Settings, parse_command, parse_size, parse_topic
 
 _NO_VERDICTS = 2
@@ -23,26 +23,17 @@ def command(
     baseline: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="The node as it was before, in one quoted argument.")
     ] = None,
-    size: Annotated[str, typer.Option(metavar="WxH", help="Of the generated input.")] = "{}x{}".format(
-        *Settings.size
-    ),
-    encoding: Annotated[
-        str, typer.Option(metavar="NAME", help="Of the generated images.")
-    ] = Settings.encoding,
-    frames: Annotated[
-        int, typer.Option(metavar="N", help="How many to measure in each set-up.")
-    ] = Settings.frames,
+    size: Annotated[str, typer.Option(metavar="WxH", help="Of the generated input.")] = "640x480",
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of the generated images.")] = "rgb8",
+    frames: Annotated[int, typer.Option(metavar="N", help="How many to measure in each set-up.")] = 30,
     tolerance: Annotated[
         float, typer.Option(metavar="X", help="How far two values may differ, in the output's own units.")
-    ] = Settings.tolerance,
+    ] = 0.001,
     timeout: Annotated[
         float,
         typer.Option(metavar="SECONDS", help="How long the node may take to start, and for each frame."),
-    ] = Settings.timeout_sec,
-    parallel: Annotated[
-        bool, typer.Option("--parallel", help="Start all set-ups at once. They are still measured in turn.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    ] = 120.0,
+    as_json: JsonOption = False,
 ) -> None:
     """Run a node between a generated source and sink, with CPU messages and with zero copy, and judge it.
 
@@ -61,11 +52,10 @@ def command(
             frames=frames,
             tolerance=tolerance,
             timeout_sec=timeout,
-            parallel=parallel,
         )
         found = run.verify(settings, lambda line: print(line, file=sys.stderr))
-    except RosbufError as error:
+    except (RosbufError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(_NO_VERDICTS) from None
-    print(json.dumps(found, indent=2) if as_json else report.as_text(found))
+    print_report(found, report.lines(found), as_json)
     raise typer.Exit(int(any(verdict["state"] == "failed" for verdict in found["verdicts"])))

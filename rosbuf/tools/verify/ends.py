@@ -1,9 +1,8 @@
-"""The source and the sink. Each is a process that answers calls, one JSON line each way."""
+"""The source and the sink. Each is a process of its own, whose public methods `calls.End` calls."""
 
 import dataclasses
 import json
 import os
-import sys
 import time
 from collections import deque
 from typing import Any
@@ -15,6 +14,7 @@ from rosbuf import _process
 from rosbuf.backends import registry
 from rosbuf.msg import _cdr
 from rosbuf.tools.verify import frames
+from rosbuf.tools.verify.calls import answer_calls
 from rosbuf.tools.verify.contents import contents_of
 from rosbuf.tools.verify.processes import kill_marked
 from rosbuf.transport.endpoints import Endpoint
@@ -204,19 +204,6 @@ class Sink(_End):
             self._changed += self._recent.popleft().changed()
 
 
-def main() -> None:
-    role, mark, arguments = sys.argv[1:]
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # a library's chatter must not pass for an answer
-    end = (Source if role == "source" else Sink)(*json.loads(arguments))
-    try:
-        for line in sys.stdin:
-            method, *values = json.loads(line)
-            try:
-                answer = {"value": getattr(end, method)(*values)}
-            except rosbuf.RosbufError as error:
-                answer = {"error": str(error)}
-            print(json.dumps(answer), file=answers)
-    except BrokenPipeError:
-        pass
+def main(role: str, mark: str, arguments: str) -> None:
+    answer_calls(lambda: (Source if role == "source" else Sink)(*json.loads(arguments)))
     kill_marked(mark)  # `verify` ends us by a signal, so it has itself been killed, and left the node running

@@ -1,26 +1,20 @@
-"""The processes of one set-up: starting them, asking them, measuring them and leaving none behind."""
+"""The processes of the node under test: starting them, measuring them and leaving none behind."""
 
 import contextlib
-import json
 import mmap
 import os
-import select
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from rosbuf._support.children import describe_exit, python_command
-from rosbuf.tools._children import printable, start_users_command
-from rosbuf.tools.verify.settings import VerifyError
+from rosbuf._support.children import describe_exit
+from rosbuf.tools._children import start_users_command
 
 POLL_SEC = 0.05
 _MARK_VARIABLE = "ROSBUF_VERIFY_MARK"
 _EXIT_GRACE_SEC = 3.0
-_LAST_LINES = 15
-_LAST_BYTES = 8192
 
 
 def _find(mark: str, session: int | None) -> list[int]:
@@ -49,17 +43,6 @@ def kill_marked(mark: str, session: int | None = None) -> None:
     while (pids := _find(mark, session)) and time.monotonic() < deadline:
         _signal(pids, signal.SIGKILL)
         time.sleep(POLL_SEC / 5)
-
-
-def last_output(role: str, log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - _LAST_BYTES, 0))
-        lines = file.read().decode(errors="replace").splitlines()[-_LAST_LINES:]
-    if not lines:
-        return f"The {role} printed nothing."
-    return "\n".join(
-        [f"The {role}'s last output:", *(f"  | {printable(line.expandtabs())}" for line in lines)]
-    )
 
 
 class NodeUnderTest:
@@ -110,52 +93,3 @@ def _total(pids: Sequence[int], measure: Callable[[Path], int]) -> int:
         with contextlib.suppress(OSError):  # it has gone
             total += measure(Path(f"/proc/{pid}"))
     return total
-
-
-class End:
-    """Our side of a source or a sink."""
-
-    def __init__(
-        self,
-        role: str,
-        arguments: Sequence[Any],
-        environment: Mapping[str, str],
-        folder: Path,
-        patience_sec: float,
-    ) -> None:
-        self._role = role
-        self._patience_sec = patience_sec
-        self._log = folder / f"{role}.log"
-        command = python_command("from rosbuf.tools.verify.ends import main; main()")
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [*command, role, str(folder), json.dumps(arguments)],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is ours to handle
-            )
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        calls, answers = self._process.stdin, self._process.stdout
-        assert calls is not None
-        assert answers is not None
-        with contextlib.suppress(BrokenPipeError):
-            os.write(calls.fileno(), json.dumps([method, *arguments]).encode() + b"\n")
-        if not select.select([answers], [], [], self._patience_sec)[0]:
-            raise VerifyError(
-                f"the {self._role} was stuck for {self._patience_sec:g} s, as it is when the node's "
-                "GPU work never finishes"
-            )
-        if not (line := answers.readline()):
-            ending = describe_exit(self._process.wait())
-            raise VerifyError(f"the {self._role} {ending}. {last_output(self._role, self._log)}")
-        answer = json.loads(line)
-        if "error" in answer:
-            raise VerifyError(answer["error"])
-        return answer["value"]
-
-    def stop(self) -> None:
-        with self._process:
-            self._process.kill()

@@ -7,12 +7,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from rosbuf.backends import registry
-from rosbuf.errors import ConfigurationError, RosbufError
+from rosbuf.errors import BackendError, ConfigurationError, RosbufError
 from rosbuf.testing.transfers import check_cupti
 from rosbuf.tools._children import signals_put_off
+from rosbuf.tools._output import Json
 from rosbuf.tools.verify import report
 from rosbuf.tools.verify.observation import BASELINE, CPU, ZERO_COPY
 from rosbuf.tools.verify.settings import Settings
@@ -20,22 +20,31 @@ from rosbuf.tools.verify.trial import Shared, Trial
 from rosbuf.tools.verify.verdicts import judge
 
 
-def verify(settings: Settings, say: Callable[[str], object]) -> dict[str, Any]:
+def verify(settings: Settings, say: Callable[[str], object]) -> Json:
     """The report. `say` is told of progress."""
-    if registry.current.forced() == "cpu":
-        raise ConfigurationError("ROSBUF_BACKEND=cpu leaves no zero-copy set-up to verify; unset it")
+    _check_backend_settings()
     shared = Shared(settings, time.time_ns(), _why_untraced(), say)
     names = [BASELINE, CPU, ZERO_COPY] if settings.baseline else [CPU, ZERO_COPY]
     observed = []
     with _exiting_in_order(), tempfile.TemporaryDirectory(prefix="rosbuf-verify-") as folder:
-        for together in [names] if settings.parallel else [[name] for name in names]:
+        for name in names:
+            say(f"running the {name} set-up")
             with contextlib.ExitStack() as cleanup:
                 with signals_put_off():  # until `cleanup` knows of every process
-                    trials = {name: Trial(name, shared, Path(folder, name), cleanup) for name in together}
-                for name, trial in trials.items():
-                    say(f"running the {name} set-up")
-                    observed.append(trial.observe())
+                    trial = Trial(name, shared, Path(folder, name), cleanup)
+                observed.append(trial.observe())
         return report.build(observed, judge(observed[:-1], observed[-1], settings.tolerance))
+
+
+def _check_backend_settings() -> None:
+    """Every process inherits them, and the node would die of a bad one with a traceback of its own."""
+    forced = registry.current.forced()
+    if forced == "cpu":
+        raise ConfigurationError("the cpu backend leaves no zero-copy set-up to verify; unset ROSBUF_BACKEND")
+    try:
+        registry.current.get(forced or "shm")  # starting any backend reads ROSBUF_POOL_LIMIT
+    except BackendError as error:
+        raise ConfigurationError(f"{error}; unset ROSBUF_BACKEND") from None
 
 
 def _why_untraced() -> str:

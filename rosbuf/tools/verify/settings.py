@@ -12,10 +12,7 @@ from rosbuf.tools.verify.frames import image_shape
 MAX_SIDE = 8192
 MAX_FRAME_BYTES = 2**28
 MAX_FRAMES = 100_000
-
-
-class VerifyError(ConfigurationError):
-    """A set-up could not be run to its end, so there are no verdicts."""
+MAX_TIMEOUT_SEC = 86_400
 
 
 @dataclass(frozen=True)
@@ -23,13 +20,12 @@ class Settings:
     command: list[str]
     input: str
     output: str
-    baseline: list[str] | None = None
-    size: tuple[int, int] = (640, 480)
-    encoding: str = "rgb8"
-    frames: int = 30
-    tolerance: float = 0.001
-    timeout_sec: float = 120.0
-    parallel: bool = False
+    baseline: list[str] | None
+    size: tuple[int, int]
+    encoding: str
+    frames: int
+    tolerance: float
+    timeout_sec: float
 
     def __post_init__(self) -> None:
         if self.input == self.output:
@@ -40,8 +36,10 @@ class Settings:
             raise ConfigurationError(f"--frames cannot be {self.frames}; give 1 to {MAX_FRAMES:,}")
         if not 0 <= self.tolerance < math.inf:
             raise ConfigurationError(f"--tolerance cannot be {self.tolerance}; give 0 or more")
-        if not 0 < self.timeout_sec < math.inf:
-            raise ConfigurationError(f"--timeout cannot be {self.timeout_sec}; give more than 0 seconds")
+        if not 0 < self.timeout_sec <= MAX_TIMEOUT_SEC:
+            raise ConfigurationError(
+                f"--timeout cannot be {self.timeout_sec}; give more than 0 seconds, up to {MAX_TIMEOUT_SEC:,}"
+            )
         try:
             shape, dtype = image_shape(self.size, self.encoding)
         except BufferUsageError:

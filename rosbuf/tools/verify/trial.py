@@ -13,13 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rosbuf.testing.transfers import Transfer
-from rosbuf.tools._children import printable
+from rosbuf.tools._output import printable
 from rosbuf.tools.trace.folder import TraceFolder
 from rosbuf.tools.verify import observation, processes
+from rosbuf.tools.verify.calls import End
 from rosbuf.tools.verify.contents import Contents
+from rosbuf.tools.verify.failures import VerifyError, last_output
 from rosbuf.tools.verify.observation import BASELINE, ZERO_COPY, Hop, Observation, Processes
-from rosbuf.tools.verify.processes import POLL_SEC, End, NodeUnderTest
-from rosbuf.tools.verify.settings import Settings, VerifyError
+from rosbuf.tools.verify.processes import POLL_SEC, NodeUnderTest
+from rosbuf.tools.verify.settings import Settings
 
 T = TypeVar("T")
 
@@ -98,7 +100,7 @@ class Trial:
             return self._measure(self._identify(source, sink))
         except VerifyError as error:
             raise VerifyError(
-                f"in the {self._name} set-up, {error}.\n{processes.last_output('node', self._node.log)}"
+                f"in the {self._name} set-up, {error}.\n{last_output('node', self._node.log)}"
             ) from None
 
     def _await(self, attempt: Callable[[], T | None], what: str) -> T:

@@ -44,6 +44,6 @@ def check(folder, sample):
         for each in listed.split()
     ]
     found = [(each.line, f"{each.kind.value}/{each.role.value}") for each in report.findings]
-    assert not report.not_audited, report.as_text()
-    assert sorted(found) == sorted(expected), report.as_text()
+    assert not report.not_audited, "\n".join(report.lines())
+    assert sorted(found) == sorted(expected), "\n".join(report.lines())
     return report

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from rosbuf.tools.audit import world
+from rosbuf.tools.audit.findings import Kind, Role
 from rosbuf.tools.audit.run import audit
 from rosbuf.tools.cli import app
 from tests.tools.audit.samples import IMPORTS, node
@@ -42,12 +43,16 @@ def test_the_migrated_example_passes_with_nothing_left_unfollowed():
     assert result.exit_code == 0
 
 
-def test_the_guide_shows_the_examples_whole_diff_and_every_json_key():
+def test_the_guide_shows_the_examples_whole_diff():
     diff = difflib.ndiff(BEFORE.read_text().splitlines(), AFTER.read_text().splitlines())
     shown = re.search(r"```diff\n(.*?)\n```", GUIDE.read_text(), re.DOTALL)[1].splitlines()
     assert sorted(line[0] + line[2:] for line in diff if line[0] in "+-") == sorted(set(shown) - {"@@"})
+
+
+def test_the_manual_names_every_json_key_kind_and_role():
     report = json.loads(run("audit", BEFORE, "--json").stdout)
-    assert [key for key in (*report, *report["findings"][0]) if f"`{key}`" not in GUIDE.read_text()] == []
+    names = [*report, *report["findings"][0], *(each.value for each in (*Kind, *Role))]
+    assert [name for name in names if f"`{name}`" not in (ROOT / "docs" / "audit.md").read_text()] == []
 
 
 def test_the_skill_has_the_common_form_and_cites_real_flags():
@@ -79,7 +84,7 @@ def test_a_comment_accepts_only_its_statement_and_kinds(tmp_path, code, status):
     (tmp_path / "a.py").write_text(IMPORTS + node(body, shares=True))
     report = audit([tmp_path])
     assert report.exit_status == status
-    assert ("a small mask" in report.as_text()) == (status == 0)
+    assert ("a small mask" in "\n".join(report.lines())) == (status == 0)
     assert bool(report.not_followed) == (status == 1 and "'#" not in code)
 
 
@@ -144,7 +149,7 @@ def test_folders_are_walked_once_without_environments_and_nothing_is_run(tmp_pat
     (tmp_path / "env" / "a.py").write_text(BEFORE.read_text())
     report = audit([tmp_path])
     assert (report.files, len(report.findings), len(report.not_audited), len(report.skipped)) == (1, 4, 2, 1)
-    assert "\x1b" not in report.as_text()
+    assert "\x1b" not in run("audit", tmp_path).stdout
     assert not ran.exists()
     assert audit([tmp_path / "env"]).files == 1
 

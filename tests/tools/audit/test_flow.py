@@ -28,7 +28,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_data_is_followed_through(tmp_path, route):
+def test_received_data_is_followed_along_each_route(tmp_path, route):
     check(tmp_path, node(ROUTES[route], copied=True))
 
 

@@ -72,6 +72,12 @@ def test_what_only_looks_like_a_copy_is_not_reported(tmp_path, code):
     assert check(tmp_path, node(READ + code, setup=setup, shares=True)).exit_status == 0
 
 
+@pytest.mark.parametrize("maker", ["rosbuf.buffer_from(host)", "rosbuf.msg.image_from(host, 'mono8')"])
+def test_a_download_that_goes_into_a_new_buffer_is_a_boundary_copy(tmp_path, maker):
+    body = f"{READ}host = source.array().get()  # expect: download/boundary\nself.result = {maker}"
+    check(tmp_path, node(body, shares=True))
+
+
 def test_cv_bridge_is_a_boundary_copy_only_on_the_way_to_a_message_or_a_model(tmp_path):
     read = "frame = self.bridge.imgmsg_to_cv2(msg, 'bgr8')  # expect: cv-bridge/"
     check(tmp_path, node(f"{read}cpu-consumer\ncv2.imshow('', frame)"))

@@ -2,6 +2,7 @@ import json
 import shlex
 import signal
 import sys
+import tempfile
 
 import pytest
 from typer.testing import CliRunner
@@ -13,7 +14,7 @@ from tests.tools.programs import ROOT, ROSBUF, environment, faked, finish, is_ru
 FAULTY = ROOT / "examples/faulty"
 MIGRATION = ROOT / "examples/migration"
 TOPICS = ["--input", "image", "--output", "/inverted"]
-QUICK = ["--frames", "9", "--parallel", "--json"]
+QUICK = ["--frames", "9", "--json"]
 DEPTH_TOPICS = ["--input", "/depth_anything_v3/input/image", "--output"]
 DEPTH_NODE = [sys.executable, "-m", "depth", "node", "--ros-args", "-p", "model:=demo"]
 # Two processes may choose different kernels, whose rounding then moves a pixel across the sky's threshold.
@@ -227,6 +228,7 @@ def test_the_node_does_not_outlive_verify(tmp_path, number):
         (["--frames", "0"], "--frames cannot be 0"),
         (["--tolerance", "nan"], "--tolerance cannot be nan"),
         (["--timeout", "0"], "--timeout cannot be 0"),
+        (["--timeout", "1e300"], "--timeout cannot be 1e+300"),
         (["--output", "/image"], "are both /image"),
         (["--input", "~/image"], "give the full name"),
         (["--input", "a b"], "not a valid topic name"),
@@ -238,6 +240,30 @@ def test_a_bad_option_is_refused_before_anything_starts(options, message):
     result = CliRunner().invoke(app, ["verify", *TOPICS, *options, "--", "true"], catch_exceptions=False)
     assert result.exit_code == 2
     assert message in result.output
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cure"),
+    [
+        ("ROSBUF_BACKEND", "cuda", "unset ROSBUF_BACKEND"),
+        ("ROSBUF_BACKEND", "cpu", "unset ROSBUF_BACKEND"),
+        ("ROSBUF_POOL_LIMIT", "lots", "write it like 512M"),
+    ],
+)
+def test_a_setting_that_no_set_up_could_run_with_is_refused_in_one_line(variable, value, cure):
+    settings = environment(CUDA_VISIBLE_DEVICES="", **{variable: value})
+    result = run(*ROSBUF, "verify", *TOPICS, "--", "true", env=settings)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, line[:7]) == (2, "error: ")
+    assert cure in line
+
+
+def test_a_failure_of_the_system_is_not_taken_for_a_failed_verdict(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    monkeypatch.setattr("rosbuf.tools.verify.run.check_cupti", lambda: None)
+    result = CliRunner().invoke(app, ["verify", *TOPICS, "--", "true"], catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "No such file" in result.output
 
 
 @pytest.mark.slow

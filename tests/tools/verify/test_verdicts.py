@@ -141,7 +141,7 @@ def test_outputs_that_ignore_the_input_are_pointed_out():
 
 def test_the_text_never_counts_an_unchecked_verdict_as_passed():
     setups = [seen("CPU"), seen("zero-copy", transfers=None, why_untraced="no GPU", outputs_changed=1)]
-    lines = report.as_text(report.build(setups, verdicts.judge(setups[:1], setups[1], 0))).splitlines()
+    lines = list(report.lines(report.build(setups, verdicts.judge(setups[:1], setups[1], 0))))
     assert lines[2] == "zero-copy  cuda   cuda        4.00      4.00  not checked"
     assert "transfers  not checked  no GPU" in lines
     assert lines[-1] == "4 passed, 1 failed, 1 not checked"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from rosbuf.tools.audit.values import NOTHING, UNKNOWN, Facts, Value, facts_in, named
+from rosbuf.tools.audit.values import ANY_NAME, NOTHING, UNKNOWN, Facts, Value, facts_in, named
 from rosbuf.tools.audit.world import World, quote
 
 
@@ -24,7 +24,7 @@ class Call:
         """The function's or method's own name, whatever it was imported as."""
         if isinstance(self.node.func, ast.Attribute):
             return self.node.func.attr
-        last = sorted(name.rpartition(".")[2] for name in self.names - {"?", "*"})
+        last = sorted(name.rpartition(".")[2] for name in self.names - ANY_NAME)
         return last[0] if last else getattr(self.node.func, "id", "")
 
     @property
@@ -67,5 +67,5 @@ class Call:
 
     def opaque_result(self) -> Value:
         """An object known only by the call that made it. Its methods give the same, as `.eval()` does."""
-        made = [f"{name.partition('()')[0]}()" for name in self.names - {"?", "*"}]
+        made = [f"{name.partition('()')[0]}()" for name in self.names - ANY_NAME]
         return named(*made) if made else UNKNOWN

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import rosbuf.msg
 from rosbuf.errors import RosbufError
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules.streams import ViewDetail
 from rosbuf.tools.audit.values import (
     UNKNOWN,

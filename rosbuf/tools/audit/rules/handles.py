@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules import streams, writes
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
@@ -11,7 +11,6 @@ from rosbuf.tools.audit.values import (
     UNKNOWN,
     Place,
     Sort,
-    Thing,
     Value,
     at,
     data,
@@ -30,7 +29,7 @@ def rule(call: Call) -> Value | None:
         return _open(call, writes_it=call.name == "from_output_buffer")
     if call.name == "allocate_buffer":
         return UNKNOWN
-    if call.name == "buffer_from":
+    if call.name in ("buffer_from", "image_from"):
         call.world.ledger.reach_boundary(call.facts)
         return UNKNOWN
     if call.name == "to_buffer" and (target := view_of(call.argument(2, "handle"))) is not NOTHING:
@@ -68,7 +67,7 @@ def _open(call: Call, *, writes_it: bool) -> Value:
         else:
             facts = writes.upload(world, call.node, call.label, facts - at(facts, Place.FIELD)) | facts
 
-    handle: Thing = world.thing(Sort.HANDLE, call.node)
+    handle = world.thing(Sort.HANDLE, call.node)
     view = world.thing(Sort.VIEW, call.node, streams.ViewDetail(handle, writes_it))
     world.store(handle, "stream", NOTHING if on_host else streams.streams_of(world, stream))
     content = data(moved(facts, Place.HOST if on_host else Place.DEVICE)) | pointing_at(view)

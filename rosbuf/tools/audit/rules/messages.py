@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules import fields, switches
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (

@@ -4,7 +4,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
     UNKNOWN,

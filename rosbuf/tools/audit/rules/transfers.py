@@ -3,7 +3,7 @@
 import ast
 import re
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules import fields, streams, writes
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
@@ -58,11 +58,8 @@ def _to_device(call: Call, source: Value) -> Value:
     """Asking for the GPU leaves alone what is already there."""
     facts = facts_in(source)
     if not facts:
-        return (
-            data(moved(facts, Place.DEVICE))
-            if not call.is_method or call.is_from("cupy")
-            else source | UNKNOWN
-        )
+        makes_an_array = not call.is_method or call.is_from("cupy")  # `model.cuda()` stays a model
+        return data(moved(facts, Place.DEVICE)) if makes_an_array else source | UNKNOWN
     if not off_device(facts):
         return source
     fields.read_on_host(call.world, call.node, facts)

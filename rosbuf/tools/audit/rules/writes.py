@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable
 
-from rosbuf.tools.audit.report import Kind
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.tools.audit.rules.call import Call
 from rosbuf.tools.audit.values import (
     CONTENT,

@@ -1,9 +1,7 @@
 """One topic's way through the bridge, in one direction."""
 
 import importlib
-import threading
 from abc import ABC, abstractmethod
-from collections import deque
 from typing import Any, NamedTuple
 
 from rosbuf import msg
@@ -12,10 +10,10 @@ from rosbuf.errors import MessageError, RosbufError
 from rosbuf.msg import _cdr
 from rosbuf.node import Node
 from rosbuf.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rosbuf.tools.bridge.echoes import Echoes
 
 NODE_NAME = "rosbuf_bridge"
 _QUEUE_DEPTH = 30
-_ECHOES_AWAITED = 4096
 _WARNING_PERIOD_SEC = 5.0
 
 
@@ -36,27 +34,6 @@ def common_source(publishers: list[Source]) -> Source:
     return Source(types[0], all(each.reliable for each in publishers), sum(kept) if all(kept) else 0)
 
 
-class Echoes:
-    """Knows what the bridge sent to ROS when it comes back. Older rclpy does not say who sent a message."""
-
-    def __init__(self) -> None:
-        self.listening = False
-        self._awaited: deque[int] = deque(maxlen=_ECHOES_AWAITED)
-        self._lock = threading.Lock()
-
-    def expect(self, cdr: bytes) -> None:
-        with self._lock:
-            self._awaited.append(hash(cdr))
-
-    def is_echo(self, cdr: bytes) -> bool:
-        with self._lock:
-            if not self._awaited or hash(cdr) not in self._awaited:
-                return False
-            while self._awaited.popleft() != hash(cdr):
-                pass  # echoes keep their order, so these were lost
-            return True
-
-
 class _Route(ABC):
     direction: str
 
@@ -73,8 +50,8 @@ class _Route(ABC):
 
     def follow_graph(self) -> None:
         """Start relaying once there is a publisher, and start again if a newcomer needs other settings."""
-        seen, self._seen = self._seen, sorted(self._sources())
-        if self._seen in ([], seen):
+        before, self._seen = self._seen, sorted(self._sources())
+        if not self._seen or self._seen == before:
             return
         try:
             source = common_source(self._seen)

@@ -1,4 +1,4 @@
-"""`rosbuf bridge`: a rosbuf node and an rclpy node in one process, each spun by a thread of its own."""
+"""A rosbuf node and an rclpy node in one process, each spun by a thread of its own."""
 
 import contextlib
 import os
@@ -11,7 +11,8 @@ from typing import Any
 from rosbuf._names import Names
 from rosbuf.errors import ConfigurationError
 from rosbuf.node import Node
-from rosbuf.tools.routes import NODE_NAME, Echoes, FromRos, ToRos
+from rosbuf.tools.bridge.echoes import Echoes
+from rosbuf.tools.bridge.routes import NODE_NAME, FromRos, ToRos
 
 _LOOK_PERIOD_SEC = 0.1  # rclpy does not tell when its graph changes
 
@@ -50,7 +51,9 @@ def _ros_node() -> Iterator[Any]:
         # The name tells this bridge's publishers from those of bridges on other hosts.
         node = rclpy.create_node(f"{NODE_NAME}_{os.urandom(4).hex()}", start_parameter_services=False)
     except RuntimeError as error:
-        raise ConfigurationError(f"rclpy could not start: {error}") from error
+        raise ConfigurationError(
+            f"rclpy could not start: {error}; see that `ros2 topic list` works in this shell"
+        ) from error
     try:
         yield node
     finally:
