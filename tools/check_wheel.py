@@ -1,6 +1,9 @@
 """Builds the wheel and uses it as a stranger would: in a new environment, away from the checkout.
 
 A wheel that passes is left in dist/. `make test-wheel` runs this, which needs no package.
+
+To run any of the tests against that wheel, install it with their extras, and run `python -m pytest` in a copy
+of the checkout without rosbuf/, depth/ and _rosbuf_commands.py. pytest's header says which rosbuf it found.
 """
 
 import os

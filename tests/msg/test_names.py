@@ -19,4 +19,4 @@ def test_dir_lists_every_type_for_completion():
 
 def test_the_stub_is_what_its_script_writes():
     script = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "write_message_stub.py"))
-    assert script["STUB"].read_text() == script["stub"]()
+    assert Path(rosbuf.msg.__file__).with_name(script["STUB"].name).read_text() == script["stub"]()

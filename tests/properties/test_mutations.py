@@ -8,25 +8,25 @@ from pathlib import Path
 
 import pytest
 
+import rosbuf
 from tests.properties.mutations import MUTATIONS
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
+SOURCE = Path(rosbuf.__file__).parent
 each_mutation = pytest.mark.parametrize("mutation", MUTATIONS.values(), ids=MUTATIONS)
 
 
 def mutated(mutation):
-    source = (ROOT / "rosbuf" / mutation.file).read_text()
+    source = (SOURCE / mutation.file).read_text()
     assert source.count(mutation.right) == 1, "the source has changed; bring mutations.py up to date"
     return source.replace(mutation.right, mutation.wrong)
 
 
 @pytest.fixture
 def tree(tmp_path):
-    for folder in ("rosbuf", "tests"):
-        shutil.copytree(
-            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__", "depth")
-        )
+    for folder in (SOURCE, HERE.parent):
+        shutil.copytree(folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("__pycache__", "depth"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     return tmp_path
 

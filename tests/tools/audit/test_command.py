@@ -8,6 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
+import depth
+import rosbuf
 from rosbuf.tools.audit import world
 from rosbuf.tools.audit.findings import Kind, Role
 from rosbuf.tools.audit.run import audit
@@ -156,4 +158,4 @@ def test_folders_are_walked_once_without_environments_and_nothing_is_run(tmp_pat
 
 @pytest.mark.slow
 def test_the_projects_own_source_is_followed_to_the_end():
-    assert audit([ROOT / "rosbuf", ROOT / "depth", ROOT / "examples"]).not_audited == []
+    assert audit([*map(Path, rosbuf.__path__ + depth.__path__), ROOT / "examples"]).not_audited == []
