@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import rosbuf
-from depth.cameras import load_camera_info
+from depth.cameras import focal_range, load_camera_info
+from depth.errors import DepthError
 from depth.node import CAMERA_INFO_TOPIC, IMAGE_TOPIC
 from depth.pipeline.context import WorkerContext
 from depth.pipeline.label import Label
@@ -33,6 +34,7 @@ def run_camera(context: WorkerContext) -> None:
         infos.wait_for_subscribers(1, None)
         context.channel.send("ready")
 
+        first = True
         # Each frame is decoded while the one before it is in the network.
         for frame in islice(source.frames(), settings.frames):
             context.orders.get()
@@ -40,6 +42,9 @@ def run_camera(context: WorkerContext) -> None:
                 context.channel.send("skipped", name=frame.name, reason=frame.reason)
                 continue
             image, label = frame.image, Label(frame.name, frame.stamp_ns)
+            if first:
+                check_given_focal(settings, image.width)
+                first = False
             header = Header(stamp=node.get_clock().now().to_msg(), frame_id=label.as_frame_id())
             info = given or frame.info
             if info is None:
@@ -51,6 +56,20 @@ def run_camera(context: WorkerContext) -> None:
         context.orders.get()
         context.channel.send("end", notes=source.notes)
         node.spin()
+
+
+def check_given_focal(settings: RunSettings, width: int) -> None:
+    """Ends the run at once, where the node would skip every frame and blame a CameraInfo."""
+    if settings.focal is None and settings.hfov is None:
+        return
+    focal = settings.focal_for(width)
+    shortest, longest = focal_range(1, width)  # one oddly tall image is the node's to skip
+    if not shortest <= focal <= longest:
+        option, unit = ("--focal", "pixels, not in millimetres") if settings.focal else ("--hfov", "degrees")
+        raise DepthError(
+            f"{option} means a focal length of {focal:g} px, which no camera {width} pixels wide has; "
+            f"give the camera's own, in {unit}"
+        )
 
 
 def pinhole_camera_info(height: int, width: int, focal: float) -> CameraInfo:

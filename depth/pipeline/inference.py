@@ -8,7 +8,7 @@ from depth.pipeline.context import WorkerContext
 from depth.pipeline.label import Label
 from depth.pipeline.links import describe_links
 from depth.pipeline.settings import RunSettings
-from rosbuf.msg import CameraInfo, CompressedImage, Image
+from rosbuf.msg import CameraInfo
 
 _LONGEST_REASON = 1000  # it may quote a recording's own strings
 
@@ -27,7 +27,8 @@ class _FileDepthNode(DepthNode):
             **context.node_options,
         )
 
-    def on_frame(self, image: CompressedImage | Image, info: CameraInfo) -> None:
+    def on_frame(self, image: Any, info: CameraInfo) -> None:  # the camera sends only raw Images
+        assert isinstance(image, Image)  # the camera has decompressed it
         self._frame_name, self._frame_skipped = Label.of(image.header).name, False
         super().on_frame(image, info)
         if self.first_focal_px is None and not self._frame_skipped:

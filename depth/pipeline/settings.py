@@ -10,6 +10,7 @@ from depth.geometry import focal_from_field_of_view
 from depth.results.kinds import DEFAULT_KINDS, KINDS
 
 ASSUMED_HFOV = 60.0
+_NARROWEST_HFOV = 0.001
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ class RunSettings:
             raise DepthError(f"{' and '.join(given)} each set the focal length; give only one")
         if self.focal is not None and not 0 < self.focal < math.inf:
             raise DepthError(f"--focal is {self.focal:g}; give a positive number of pixels")
-        if self.hfov is not None and not 0 < self.hfov < 180:
-            raise DepthError(f"--hfov is {self.hfov:g}; give an angle between 0 and 180 degrees")
+        if self.hfov is not None and not _NARROWEST_HFOV <= self.hfov < 180:
+            raise DepthError(
+                f"--hfov is {self.hfov:g}; give an angle from {_NARROWEST_HFOV} to below 180 degrees"
+            )
         if self.frames is not None and not 1 <= self.frames <= sys.maxsize:
             raise DepthError(f"--frames is {self.frames}; give a count from 1, or leave it out for all")
         if not self.save or not set(self.save) <= set(KINDS):

@@ -203,6 +203,7 @@ def test_a_second_run_replaces_the_first_only_when_asked_and_able(tmp_path, clip
         ({"focal": 0}, "--focal"),
         ({"focal": float("nan")}, "--focal"),
         ({"hfov": 180}, "--hfov"),
+        ({"hfov": 1e-323}, "--hfov"),
         ({"focal": 1, "hfov": 1}, "--focal and --hfov"),
         ({"camera_info": "a", "camera_info_topic": "b"}, "--camera-info and --camera-info-topic"),
         ({"frames": 0}, "--frames"),
