@@ -28,7 +28,6 @@ class _FileDepthNode(DepthNode):
         )
 
     def on_frame(self, image: Any, info: CameraInfo) -> None:  # the camera sends only raw Images
-        assert isinstance(image, Image)  # the camera has decompressed it
         self._frame_name, self._frame_skipped = Label.of(image.header).name, False
         super().on_frame(image, info)
         if self.first_focal_px is None and not self._frame_skipped:
