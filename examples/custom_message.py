@@ -2,6 +2,7 @@
 
 import multiprocessing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def camera() -> None:
 def viewer() -> None:
     stream = rosbuf.create_stream()
 
-    def on_frame(msg) -> None:
+    def on_frame(msg: Any) -> None:
         with (
             rosbuf.from_input_buffer(msg.color, stream) as color,
             rosbuf.from_input_buffer(msg.depth, stream) as depth,
