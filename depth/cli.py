@@ -154,9 +154,9 @@ def export(
     size: Annotated[
         str,
         typer.Option(
-            metavar="HEIGHTxWIDTH", help=f"Multiples of {PATCH_SIZE}, at most {NETWORK_SIDE_LIMIT}."
+            metavar="WIDTHxHEIGHT", help=f"Multiples of {PATCH_SIZE}, at most {NETWORK_SIDE_LIMIT}."
         ),
-    ] = "280x504",
+    ] = "504x280",
     precision: Annotated[
         str, typer.Option(metavar="|".join(PRECISIONS), help="Inside the graph; its ends are always float32.")
     ] = "fp32",
@@ -165,8 +165,8 @@ def export(
     """Write MODEL as ONNX, with the input `image` and the outputs `depth` and `sky`."""
     sides = re.fullmatch(r"(\d{1,9})x(\d{1,9})", size)
     if sides is None:
-        raise DepthError(f"--size is '{size}'; give HEIGHTxWIDTH, such as 280x504")
-    network = Size(*map(int, sides.groups()))
+        raise DepthError(f"--size is '{size}'; give WIDTHxHEIGHT, such as 504x280")
+    network = Size(width=int(sides[1]), height=int(sides[2]))
     export_onnx(model, network, precision, out, overwrite)
     print(f"Wrote {model}, {network.width} wide and {network.height} high, in {precision} to {out}")
 

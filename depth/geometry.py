@@ -51,9 +51,9 @@ def check_network_size(size: Size) -> None:
             f"the network's height and width can be at most {NETWORK_SIDE_LIMIT}; give a smaller size"
         )
     if any(side <= 0 or side % PATCH_SIZE for side in size):
-        nearest = "x".join(str(max(1, round(side / PATCH_SIZE)) * PATCH_SIZE) for side in size)
+        nearest = "x".join(str(max(1, round(side / PATCH_SIZE)) * PATCH_SIZE) for side in size[::-1])
         raise DepthError(
-            f"the network's height and width must be positive multiples of {PATCH_SIZE}; try {nearest}"
+            f"the network's width and height must be positive multiples of {PATCH_SIZE}; try {nearest}"
         )
 
 

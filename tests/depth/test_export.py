@@ -16,7 +16,7 @@ from tests.depth.reference import Reference
 
 def test_an_exported_file_runs_as_its_weights_do(tmp_path, tiny_model):
     path, size = tmp_path / "model.onnx", Size(28, 42)
-    result = CliRunner().invoke(app, ["export", tiny_model, "--size", "28x42", "-o", str(path)])
+    result = CliRunner().invoke(app, ["export", tiny_model, "--size", "42x28", "-o", str(path)])
     assert "42 wide and 28 high" in result.output
     exported = OnnxFile(path)
     assert exported.fixed_size == size
@@ -29,7 +29,7 @@ def test_an_exported_file_runs_as_its_weights_do(tmp_path, tiny_model):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tmp_path, precision):
     path = tmp_path / "model.onnx"
-    result = rosbuf_depth("export", "seeded-small", "--size", "280x504", "--precision", precision, "-o", path)
+    result = rosbuf_depth("export", "seeded-small", "--size", "504x280", "--precision", precision, "-o", path)
     assert result.returncode == 0, result.stderr
     onnx.checker.check_model(path, full_check=True)
     weight_types = {tensor.data_type for tensor in onnx.load(path).graph.initializer} - {
@@ -51,8 +51,8 @@ def test_the_exported_file_has_the_cpp_nodes_tensors_and_the_official_outputs(tm
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["seeded-small", "--size", "504"], "give HEIGHTxWIDTH"),
-        (["seeded-small", "--size", "288x500"], "try 294x504"),
+        (["seeded-small", "--size", "504"], "give WIDTHxHEIGHT"),
+        (["seeded-small", "--size", "500x288"], "try 504x294"),
         (["seeded-small", "--precision", "int8"], "choose fp32 or fp16"),
         (["seeded-small", "-o", "absent/model.onnx"], "cannot write absent/model.onnx"),
         (["seeded-small", "--size", "140000x140000"], "at most 2016"),
@@ -72,7 +72,7 @@ def test_a_bad_request_is_refused_and_leaves_no_file(tmp_path, monkeypatch, argu
 
 def test_an_existing_file_is_replaced_only_with_overwrite(tmp_path, tiny_model):
     (path := tmp_path / "model.onnx").write_bytes(b"mine")
-    command = ["export", tiny_model, "--size", "28x42", "-o", str(path)]
+    command = ["export", tiny_model, "--size", "42x28", "-o", str(path)]
     with pytest.raises(DepthError, match=r"model\.onnx exists; .*--overwrite"):
         CliRunner().invoke(app, command, catch_exceptions=False)
     assert path.read_bytes() == b"mine"

@@ -36,7 +36,7 @@ def test_an_engine_that_cannot_run_is_refused_not_replaced(no_tensorrt, builder,
         builder(**options)
 
 
-@pytest.mark.parametrize(("size", "message"), [(Size(30, 42), "try 28x42"), (Size(14, 2030), "at most 2016")])
+@pytest.mark.parametrize(("size", "message"), [(Size(30, 42), "try 42x28"), (Size(14, 2030), "at most 2016")])
 def test_a_bad_size_is_refused_and_costs_no_engine(trt, builder, tiny_model, size, message):
     made = builder(engine="auto", model=tiny_model)
     with pytest.raises(DepthError, match=message):
