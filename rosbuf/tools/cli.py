@@ -10,12 +10,9 @@ from rosbuf.tools.doctor import command as doctor
 from rosbuf.tools.trace import command as trace
 from rosbuf.tools.verify import command as verify
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-
-@app.callback()
-def _group() -> None:
-    """Tools for rosbuf nodes."""
+app = typer.Typer(
+    help="Tools for rosbuf nodes.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 
 _BEFORE_A_COMMAND = {"allow_interspersed_args": False}  # options after its first word are the command's
