@@ -161,7 +161,8 @@ def _host_bytes(data: Any) -> memoryview:
     except (TypeError, ValueError) as error:
         raise BufferUsageError(
             f"cannot make a Buffer of this {type(data).__name__} ({error}); "
-            "give bytes, a host array or a list of integers from 0 to 255"
+            "give bytes, a host array or a list of integers from 0 to 255, "
+            "or of a message a field such as msg.data"
         ) from error
 
 

@@ -165,3 +165,8 @@ def test_a_block_is_not_reused_under_an_unfinished_read(cuda):
 def test_what_is_not_a_stream_is_refused(cuda, stream):
     with pytest.raises(BufferUsageError, match="not a CUDA stream"):
         from_input_buffer(written(1), stream)
+
+
+def test_a_message_in_place_of_its_field_is_explained():
+    with pytest.raises(BufferUsageError, match=r"such as msg\.data"):
+        from_input_buffer(Image(), None)
