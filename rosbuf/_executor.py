@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from rosbuf import _process, _signals
 from rosbuf.errors import TornBufferError
@@ -15,6 +15,8 @@ from rosbuf.transport.receiver import Receiver
 
 if TYPE_CHECKING:
     from rosbuf.transport.exchange import Exchange
+
+_due_at = attrgetter("_due")
 
 
 class Executor:
@@ -37,41 +39,44 @@ class Executor:
         _signals.wrap_handlers()
         self._exchange.spinners.add(threading.current_thread())
         forever = timeout_sec is None or timeout_sec < 0
+        arguments: list[Any] = []  # the one holder of the message, so that `answer` can let go of it
         try:
-            work = self._wait_for_work(math.inf if forever else time.monotonic() + (timeout_sec or 0))
-            if work is not None:
-                work()
+            deadline = math.inf if forever else time.monotonic() + (timeout_sec or 0)
+            if (callback := self._wait_for_work(deadline, arguments)) is not None:
+                callback(*arguments)
         except TornBufferError as error:  # another process's death must not stop this node
             self._exchange.log.warning(f"a callback was cut short: {error}")
         finally:
             if self._exchange.identity.process == _process.identity:  # a callback may have forked
-                self._exchange.acknowledge()
+                self._exchange.answer(arguments)
 
-    def _wait_for_work(self, deadline: float) -> Callable[[], object] | None:
+    def _wait_for_work(self, deadline: float, arguments: list[Any]) -> Callable[..., object] | None:
         with self._exchange.lock:
             while not self.stopped:
                 now = time.monotonic()
-                timer = min(self.timers, key=lambda each: each._due, default=None)
+                timer = min(self.timers, key=_due_at) if self.timers else None
                 due = timer._due if timer else math.inf
-                if (due > now or self._timer_ran_last) and (work := self._take_message()):
+                if (due > now or self._timer_ran_last) and (
+                    callback := self._take_message(arguments)
+                ) is not None:
                     self._timer_ran_last = False
-                    return work
+                    return callback
                 if timer and due <= now:
                     self._timer_ran_last = True
                     return timer._fire(now)
                 if now >= deadline:
                     break
-                self._exchange.acknowledge()
+                self._exchange.answer([])
                 self._wait_for_arrivals(min(due - now, deadline - now, 3600))
         return None
 
-    def _take_message(self) -> Callable[[], object] | None:
-        candidates = self._exchange.with_arrivals
+    def _take_message(self, arguments: list[Any]) -> Callable[..., object] | None:
         while True:
-            candidates -= {each for each in candidates if not each.queue}
-            # One that is being made or destroyed may have messages but no subscription.
-            if not (ready := [each for each in candidates if each in self.subscriptions]):
+            for receiver in self._exchange.arrivals.values():
+                if receiver in self.subscriptions:  # one that is being made or destroyed is not
+                    break
+            else:
                 return None
-            oldest = min(ready, key=lambda each: each.queue[0].ticket)
-            if (message := oldest.take()) is not None:
-                return partial(self.subscriptions[oldest]._callback, message)
+            if (message := receiver.take()) is not None:
+                arguments.append(message)
+                return self.subscriptions[receiver]._callback

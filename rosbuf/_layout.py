@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from rosbuf.errors import BufferUsageError
 
 Shape = int | Sequence[int] | None
+_LAYOUTS_KEPT = 64  # frame after frame asks for the same few
 
 
 class Layout(NamedTuple):
@@ -23,7 +25,12 @@ class Layout(NamedTuple):
 def packed_shape(size: int, shape: Shape, item_size: int) -> tuple[int, ...]:
     """`shape` with its -1 filled in, checked to cover exactly `size` bytes."""
     given = (-1,) if shape is None else tuple(shape) if isinstance(shape, Sequence) else (shape,)
-    sides = [operator.index(side) for side in given]
+    return _packed_shape(size, tuple(map(operator.index, given)), item_size)
+
+
+@lru_cache(_LAYOUTS_KEPT)
+def _packed_shape(size: int, given: tuple[int, ...], item_size: int) -> tuple[int, ...]:
+    sides = list(given)
     known = item_size * math.prod(side for side in sides if side != -1)
     if sides.count(-1) == 1 and known > 0:
         sides[sides.index(-1)] = size // known
@@ -65,11 +72,16 @@ def _pixel(encoding: str) -> tuple[str, int]:
 
 def image_layout(size: int, image: Any) -> Layout:
     """Rows x columns, with a last axis if there are several channels. NV12's chroma rows follow the luma."""
-    code, channels = _pixel(image.encoding)
-    dtype = np.dtype((">" if image.is_bigendian else "<") + code)
-    rows, columns, step = int(image.height), int(image.width), int(image.step)
-    described = f"a {columns}x{rows} {image.encoding} image"
-    if image.encoding in _SEMI_PLANAR:
+    sides = int(image.height), int(image.width), int(image.step)
+    return _image_layout(size, image.encoding, bool(image.is_bigendian), *sides)
+
+
+@lru_cache(_LAYOUTS_KEPT)
+def _image_layout(size: int, encoding: str, big_endian: bool, rows: int, columns: int, step: int) -> Layout:
+    code, channels = _pixel(encoding)
+    dtype = np.dtype((">" if big_endian else "<") + code)
+    described = f"a {columns}x{rows} {encoding} image"
+    if encoding in _SEMI_PLANAR:
         rows += (rows + 1) // 2
     row_bytes = columns * channels * dtype.itemsize
     extent = (rows - 1) * step + row_bytes

@@ -2,7 +2,7 @@
 
 import enum
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -28,6 +28,9 @@ class Write(Protocol):
 
     def outcome(self) -> Outcome: ...
 
+    def torn(self) -> bool:
+        """Whether the outcome is known to be TORN. Unlike `outcome`, this never asks the driver."""
+
     def wait(self) -> None:
         """Block until the outcome is known."""
 
@@ -38,6 +41,9 @@ class FinishedWrite:
 
     def outcome(self) -> Outcome:
         return self._outcome
+
+    def torn(self) -> bool:
+        return self is TORN_WRITE
 
     def wait(self) -> None:
         pass
@@ -51,23 +57,22 @@ TORN_WRITE = FinishedWrite(Outcome.TORN)
 FinishWrite = Callable[[Any, bool], Write]
 
 
-class Storage(ABC):
+class Storage:  # no ABC, whose `isinstance` runs Python code
     """One Buffer's bytes. Buffers, handles, views and leases all keep them by holding this object."""
 
     backend_type: str
+    size: int
     received = False
+    usable_at_once = (
+        True  # whether a reader, in any process, can start without the host waiting for the write
+    )
 
-    def __init__(self, size: int, write: Write | None = None) -> None:
-        self._size = size
-        self.write = COMPLETE_WRITE if size == 0 else write
+    def __init__(self, write: Write | None) -> None:
+        self.write = write
         self.open_writer: FinishWrite | None = None
         self.creator = _process.identity
         self._had_writer = False
         self._writer_lock = threading.Lock()  # one thread may publish while another closes the handle
-
-    @property
-    def size(self) -> int:
-        return self._size
 
     @abstractmethod
     def host_view(self, *, writable: bool) -> HostBytes | None:
@@ -138,22 +143,25 @@ class Storage(ABC):
         raise BufferUsageError("this Buffer was never written; fill it through from_output_buffer first")
 
     def check_not_torn(self) -> None:
-        if self.closed_write().outcome() is Outcome.TORN:
+        if self.closed_write().torn():
             raise TornBufferError(
                 "this Buffer is torn: its writer, or the writer of its input, died or failed "
                 "before finishing; skip this message"
             )
 
     def wait(self) -> None:
-        self.closed_write().wait()
-        self.check_not_torn()
+        if (write := self.closed_write()) is not COMPLETE_WRITE:
+            write.wait()
+            self.check_not_torn()
 
     def read_on_host(self) -> HostBytes:
         """The finished bytes, read-only: in place where possible, else by one download."""
         self.wait()
-        data = self.host_view(writable=False) if self.size else np.empty(0, np.uint8)
-        if data is None:
-            self.download(data := np.empty(self.size, np.uint8))
+        if self.size and (data := self.host_view(writable=False)) is not None:
+            return data
+        data = np.empty(self.size, np.uint8)
+        if self.size:
+            self.download(data)
         data.flags.writeable = False
         return data
 

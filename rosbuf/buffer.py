@@ -103,11 +103,11 @@ class CpuStorage(Storage):
     backend_type = "cpu"
 
     def __init__(self, data: "_CpuBuffer", write: Write | None) -> None:
-        super().__init__(len(data), write)
+        super().__init__(write if len(data) else COMPLETE_WRITE)
         self._data = weakref.ref(data)
 
     @property
-    def size(self) -> int:
+    def size(self) -> int:  # type: ignore[override]
         return len(self._array())
 
     def _array(self) -> "_CpuBuffer":

@@ -13,7 +13,7 @@ from rosbuf._ros_args import node_arguments
 from rosbuf.clock import Clock
 from rosbuf.errors import ClosedError, ConfigurationError, MessageError
 from rosbuf.logger import Logger, python_logger
-from rosbuf.msg import _types
+from rosbuf.msg import _cdr, _types
 from rosbuf.msg._message import Message
 from rosbuf.parameter import Parameter, Parameters
 from rosbuf.publisher import Publisher
@@ -227,9 +227,7 @@ class Node:
         self, publishes: bool, msg_type: Any, topic: str, qos: QoSProfile | int, offers: dict[str, Offer]
     ) -> Endpoint:
         profile = as_profile(qos)
-        _types.codec.get_msgdef(
-            msg_type.__msgtype__
-        )  # generates code, which the first message should not await
+        _cdr.prepare(msg_type)
         return Endpoint(
             id=self.__exchange.new_id(),
             publishes=publishes,

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from rosbuf import _housekeeping, _process
 from rosbuf._process import Descriptor
-from rosbuf._storage import COMPLETE_WRITE, TORN_WRITE, HostBytes, Outcome, Storage, bytes_at
+from rosbuf._storage import COMPLETE_WRITE, TORN_WRITE, HostBytes, Storage, bytes_at
 from rosbuf.backends.pool import Pool
 
 _block_ids = itertools.count(1)
@@ -57,7 +57,8 @@ class BlockStorage(Storage):
     generation = 0  # tells one write of a block from the next, where the backend needs to
 
     def __init__(self, backend: "Backend", block: Block, size: int, on_end: Callable[[], None] | None = None):
-        super().__init__(size)
+        super().__init__(None if size else COMPLETE_WRITE)
+        self.size = size
         self.backend = backend
         self.backend_type = backend.name
         self.block = block
@@ -68,7 +69,7 @@ class BlockStorage(Storage):
         return bytes_at(self.block.address, self.size, self, writable=writable)
 
     def clone(self) -> "BlockStorage":
-        torn = self.closed_write().outcome() is Outcome.TORN
+        torn = self.closed_write().torn()
         copy = self.backend.allocate(self.size)
         copy.begin_write(lambda _, failed: TORN_WRITE if failed else COMPLETE_WRITE)
         target = bytes_at(copy.block.address, self.size, copy, writable=True)
@@ -76,23 +77,24 @@ class BlockStorage(Storage):
         copy.end_write(failed=torn)
         return copy
 
-    def can_send_unfinished(self) -> bool:
-        """Whether a reader in another process can be ordered after a write that is still running."""
-        return False
+    def expect_downloads(self, target: Block) -> None:
+        """This Buffer and later ones will be downloaded to that `shm` block, so preparing it may pay."""
 
-    def work_finished(self) -> Callable[[], bool]:
-        """A test, which must not hold this storage, of whether all work queued on it is done."""
-        return lambda: True
+    def work_finished(self) -> Callable[[], bool] | None:
+        """A test, which must not hold this storage, of whether the work queued on it is done. None: it is."""
+        return None
 
     def __del__(self) -> None:
         if not _process or self.creator != _process.identity:
             return
-        block, on_end = self.block, self._on_end
+        block, on_end, work_finished = self.block, self._on_end, self.work_finished()
         if on_end is None:
-            self.backend.pool.give_back(block, self.work_finished())
+            self.backend.pool.give_back(block, work_finished)
+        elif work_finished is None:
+            on_end()
         else:
             # Naming the block keeps it mapped until the reads have finished.
-            _housekeeping.when(self.work_finished(), lambda: (on_end(), block))
+            _housekeeping.when(work_finished, lambda: (on_end(), block))
 
 
 class Backend(ABC):
@@ -125,7 +127,7 @@ class Backend(ABC):
         return BlockStorage(self, self.pool.acquire(size), size)
 
     def receive(self, block: Block, size: int, generation: int, on_end: Callable[[], None]) -> BlockStorage:
-        """Storage over an imported block. `on_end` is called once nothing here reads it any more."""
+        """Storage over an imported block. A finalizer may call `on_end`, once nothing here reads it."""
         storage = BlockStorage(self, block, size, on_end)
         storage.write = COMPLETE_WRITE
         return storage

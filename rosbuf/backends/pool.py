@@ -53,7 +53,7 @@ class Pool:
         self._granularity = granularity
         self._lock = threading.Lock()
         self._busy: dict[int, Block] = {}
-        self._returned: deque[tuple[Block, Callable[[], bool]]] = deque()
+        self._returned: deque[tuple[Block, Callable[[], bool] | None]] = deque()
         self._idle: list[Block] = []  # the longest unused first
         self._peak_bytes = 0
         self._peak_blocks = 0
@@ -77,7 +77,7 @@ class Pool:
             self.trim()
             return self._acquire(capacity)
 
-    def give_back(self, block: "Block", work_finished: Callable[[], bool]) -> None:
+    def give_back(self, block: "Block", work_finished: Callable[[], bool] | None) -> None:
         """Safe to call from a finalizer."""
         self._returned.append((block, work_finished))
         if block.retired:
@@ -97,7 +97,7 @@ class Pool:
     def _reclaim(self) -> None:
         for _ in range(len(self._returned)):
             block, work_finished = returned = self._returned.popleft()
-            if not work_finished():
+            if work_finished is not None and not work_finished():
                 self._returned.append(returned)
             elif self._busy.pop(block.id).retired:
                 block.free()

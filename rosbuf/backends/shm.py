@@ -8,6 +8,8 @@ from rosbuf.backends.base import Backend, Block
 
 
 class ShmBlock(Block):
+    pinned = False  # the CUDA driver holds its pages, so they stay mapped when the block is freed
+
     def __init__(self, address: int, capacity: int, memory: Descriptor | None) -> None:
         super().__init__(address, capacity)
         self._memory = memory  # an importer needs none, which spares it a descriptor per block
@@ -17,7 +19,8 @@ class ShmBlock(Block):
         return b"", [self._memory.duplicate()]
 
     def unmap(self) -> None:
-        memfd.unmap(self.address, self.capacity)
+        if not self.pinned:
+            memfd.unmap(self.address, self.capacity)
         if self._memory is not None:
             self._memory.close()
 

@@ -107,7 +107,6 @@ class Message:
     __msgtype__: ClassVar[str]
     _fields: ClassVar[dict[str, Field]]
     _has_buffers: ClassVar[bool]
-    _has_arrays: ClassVar[bool]
 
     def __init__(self, **values: Any) -> None:
         for name, field in self._fields.items():

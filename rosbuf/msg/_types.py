@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from rosbags.typesys.store import Typestore
 
 from rosbuf.msg._message import Field, Message
 from rosbuf.msg._tensor import TensorMessage
@@ -19,8 +18,6 @@ definitions = get_typestore(Stores.ROS2_LYRICAL)
 definitions.register(
     get_types_from_msg(Path(__file__).with_name("ExperimentalTensor.msg").read_text(), _TENSOR)
 )
-# The same types, but making our classes, and with `byte` unsigned as it is in ROS 2.
-codec = Typestore()
 # rosbags' built-in definitions leave defaults out.
 defaults: dict[str, dict[str, Any]] = {
     "geometry_msgs/msg/Quaternion": {"w": 1.0},
@@ -58,20 +55,9 @@ def _build(name: str) -> type[Message]:
         "__msgtype__": name,
         "_fields": {field.name: field for field in fields},
         "_has_buffers": any(f.is_buffer for f in fields) or any(each._has_buffers for each in nested),
-        "_has_arrays": any(f.container for f in fields) or any(each._has_arrays for each in nested),
     }
     base = TensorMessage if name == _TENSOR else Message
-    built: type[Message] = type(name.rpartition("/")[2], (base,), namespace)
-
-    def from_values(*values: Any) -> Message:
-        message = object.__new__(built)
-        for field, value in zip(fields, values, strict=True):
-            object.__setattr__(message, field.name, field.converter(value) if field.converter else value)
-        return message
-
-    codec.fielddefs[name] = [], [(field_name, _unsigned_bytes(kind)) for field_name, kind in described]
-    codec.types[name] = from_values  # type: ignore[assignment]
-    return built
+    return type(name.rpartition("/")[2], (base,), namespace)
 
 
 def _field(owner: str, name: str, kind: Any) -> Field:
@@ -83,9 +69,3 @@ def _field(owner: str, name: str, kind: Any) -> Field:
     element, string_limit = (message_class(kind[1]), 0) if kind[0] == Nodetype.NAME else kind[1]
     default = defaults.get(owner, {}).get(name)
     return Field(name + "_" * keyword.iskeyword(name), element, container, length, string_limit, default)
-
-
-def _unsigned_bytes(kind: Any) -> Any:
-    if kind == ("byte", 0):
-        return "uint8", 0
-    return tuple(map(_unsigned_bytes, kind)) if isinstance(kind, tuple) else kind

@@ -7,7 +7,6 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from rosbuf import _process
 from rosbuf._process import Descriptor
@@ -20,16 +19,23 @@ _PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
 _IN_FLIGHT_PATIENCE_SEC = 1.0
 _DESCRIPTORS_DROPPED = int(socket.MSG_CTRUNC)  # `&` on the enum itself takes a microsecond
 
-
-class Received(NamedTuple):
-    frame: wire.Frame
-    descriptors: list[Descriptor] | None  # None: the kernel had to drop some
+# A frame and its descriptors; None for those if the kernel had to drop some.
+Received = tuple[wire.Frame, Sequence[Descriptor] | None]
 
 
 def _rights(descriptors: Sequence[Descriptor]) -> list[tuple[int, int, "array.array[int]"]]:
     if not descriptors:
         return []
     return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [each.fileno() for each in descriptors]))]
+
+
+def _descriptors_in(ancillary: list[tuple[int, int, bytes]]) -> Sequence[Descriptor]:
+    return [
+        Descriptor(number)
+        for level, kind, data in ancillary
+        if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS)
+        for number in array.array("i", data[: len(data) // 4 * 4])
+    ]
 
 
 class Channel:
@@ -45,6 +51,12 @@ class Channel:
         self._descriptors_refused_at: float | None = None
 
     def send(self, frame: wire.Frame, descriptors: Sequence[Descriptor] = ()) -> None:
+        if not (self.backlog or descriptors):
+            try:
+                self.socket.send(wire.encode(frame), socket.MSG_NOSIGNAL)
+                return
+            except OSError:
+                pass  # `flush` will meet it again
         if self._writable:
             self.backlog.append((frame, descriptors))
             if len(self.backlog) == 1:
@@ -95,16 +107,10 @@ class Channel:
                 continue  # a peer that closed with input unread is reported before its last messages
             except OSError as error:
                 raise PeerError(f"its socket failed ({error})") from error
-        descriptors = [
-            Descriptor(number)
-            for level, kind, data in ancillary
-            if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS)
-            for number in array.array("i", data[: len(data) // 4 * 4])
-        ]
+        descriptors = _descriptors_in(ancillary) if ancillary else ()
         if not packet:
             raise EOFError
-        frame = wire.decode(packet)
-        return Received(frame, None if flags & _DESCRIPTORS_DROPPED else descriptors)
+        return wire.decode(packet), None if flags & _DESCRIPTORS_DROPPED else descriptors
 
     def close(self) -> None:
         self._writable = False

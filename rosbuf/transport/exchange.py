@@ -6,8 +6,9 @@ import os
 import threading
 import time
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rosbuf import _housekeeping, _signals
 from rosbuf._process import BackgroundThread, LiveSet
@@ -19,7 +20,7 @@ from rosbuf.transport.channel import Channel
 from rosbuf.transport.endpoints import NodeIdentity, Offer
 from rosbuf.transport.negotiation import Party
 from rosbuf.transport.peer import Peer
-from rosbuf.transport.receiver import Receiver
+from rosbuf.transport.receiver import Arrival, Receiver
 from rosbuf.transport.sender import Sender, SendingLink
 
 # How long closing waits for a subscriber or a GPU that makes no progress.
@@ -44,10 +45,11 @@ class Exchange:
         self.changed = _signals.Condition(self.lock)  # links, credits or peers have changed
         self.new_id = itertools.count(1).__next__
         self.endpoints: dict[int, Sender | Receiver] = {}
-        self.with_arrivals: set[Receiver] = set()  # spinning looks only at these, however many are idle
+        self.arrivals: OrderedDict[Arrival, Receiver] = OrderedDict()  # all that is queued, oldest first
         self.peers: dict[Channel, Peer] = {}
         self._unintroduced: dict[Channel, str | None] = {}  # with the id of the node that we dialled
         self._owed: list[Peer] = []
+        self._answering_thread: int | None = None
         self.met: deque[str] = deque(maxlen=4096)  # nodes that are, or lately were, on the local lane
         self.spinners: LiveSet[threading.Thread] = LiveSet()  # every thread that has spun the node
         _in_this_process[identity.id] = self
@@ -70,9 +72,7 @@ class Exchange:
             if isinstance(endpoint, Sender):
                 endpoint.history.clear()
             else:
-                endpoint.closed = True
-                endpoint.queue.clear()
-                self.with_arrivals.discard(endpoint)
+                endpoint.stop()
             for peer in self.peers.values():
                 peer.withdraw(endpoint.endpoint)
             self.changed.notify_all()
@@ -87,19 +87,20 @@ class Exchange:
     def read(self, channel: Channel, most: int, hurried: bool = False) -> bool:
         """Handle up to `most` frames. Returns False if the connection has ended; it is then forgotten.
 
-        A `hurried` caller has a callback to run, and calls `acknowledge` after it.
+        A `hurried` caller has a callback to run, and calls `answer` after it.
         """
+        peer = self.peers.get(channel)
         try:
             for _ in range(most):
                 if (received := channel.receive()) is None:
                     break
-                if peer := self.peers.get(channel):
-                    peer.handle(received)
-                elif isinstance(received.frame, NodeIdentity):
-                    self._greet(channel, received.frame)
+                if peer is not None:
+                    peer.handle(*received)
+                elif isinstance(received[0], NodeIdentity):
+                    peer = self._greet(channel, received[0])
                 else:
                     raise PeerError("it did not start with a hello")
-            if peer := self.peers.get(channel):
+            if peer is not None:
                 if hurried and peer.acknowledgement_can_wait():
                     self._owed.append(peer)
                 else:
@@ -118,11 +119,24 @@ class Exchange:
         self.disconnect(channel)
         return False
 
-    def acknowledge(self) -> None:
-        if self._owed:
+    def answer(self, finished_with: list[Any]) -> None:
+        """Empty the list, and send the acknowledgements that are owed and the releases that this brings."""
+        if finished_with or self._owed:
             with self.lock:
+                self._answering_thread = threading.get_ident()
+                finished_with.clear()
+                self._answering_thread = None
                 while self._owed:
-                    self._owed.pop().acknowledge()
+                    peer = self._owed.pop()
+                    peer.acknowledge()
+                    peer.send_releases()
+
+    def release_soon(self, peer: Peer) -> None:
+        """Safe to call from a finalizer."""
+        if self._answering_thread == threading.get_ident():
+            self._owed.append(peer)  # which spares waking a thread
+        else:
+            _housekeeping.soon(peer.send_releases)
 
     def disconnect(self, channel: Channel) -> None:
         self._unintroduced.pop(channel, None)
@@ -130,7 +144,7 @@ class Exchange:
             peer.close()
         self.changed.notify_all()
 
-    def _greet(self, channel: Channel, theirs: NodeIdentity) -> None:
+    def _greet(self, channel: Channel, theirs: NodeIdentity) -> Peer:
         dialled = self._unintroduced.pop(channel)
         self.met.append(theirs.id)
         if theirs.id != self.identity.id:  # a node's connection to itself has two ends here
@@ -144,6 +158,7 @@ class Exchange:
         self.peers[channel] = peer = Peer(self, channel, theirs, dialled is not None)
         for endpoint in self.endpoints.values():
             peer.introduce(endpoint)
+        return peer
 
     def wait_for_room(self, sender: Sender) -> None:
         """Keep-all's back-pressure. Call it under the lock."""

@@ -17,6 +17,7 @@ from rosbuf.transport.directory import Listing
 from rosbuf.transport.exchange import Exchange
 
 _FRAMES_PER_TURN = 32
+_MOST_EVENTS = 32
 _RETRY_SEC = 0.05
 _SETTLING_ROUNDS = 8
 _TICK_SEC = 0.001  # epoll rounds its timeout up to this
@@ -95,7 +96,7 @@ class LocalLane:
         """Handle what is ready now. Returns whether anything was."""
         with self._exchange.lock:
             events = [] if self._closed else self._poller.poll(0)
-            self._handle(events, hurried=False)
+            self._handle(events, _FRAMES_PER_TURN, hurried=False)
         return bool(events)
 
     def wait_for_arrivals(self, timeout: float) -> None:
@@ -109,7 +110,10 @@ class LocalLane:
             self._standby.modify(self._poller, 0)
             events = lock.set_aside_for(self._poller.poll, min(timeout - _TICK_SEC, _signals.SLICE_SEC))
             arrived.on_notify = None
-            self._handle(events, hurried=True)
+            # Mostly there is one frame. Asking whether there are more costs less than failing to read one.
+            self._handle(events, 1, hurried=True)
+            if events and (events := self._poller.poll(0, _MOST_EVENTS)):
+                self._handle(events, _FRAMES_PER_TURN, hurried=True)
         except (OSError, ValueError):
             if not self._closed:
                 raise
@@ -120,7 +124,7 @@ class LocalLane:
                 self._standby.modify(self._poller, select.EPOLLIN)
         lock.let_handlers_run()
 
-    def _handle(self, events: list[tuple[int, int]], hurried: bool) -> None:
+    def _handle(self, events: list[tuple[int, int]], most_frames: int, hurried: bool) -> None:
         if self._closed:
             return
         was_retrying = self._retrying()
@@ -128,7 +132,7 @@ class LocalLane:
             if channel := self._channels.get(number):
                 if event & select.EPOLLOUT:
                     self._flush(channel)
-                if event & ~select.EPOLLOUT and not self._exchange.read(channel, _FRAMES_PER_TURN, hurried):
+                if event & ~select.EPOLLOUT and not self._exchange.read(channel, most_frames, hurried):
                     self._remove(channel)
             elif number == self._listing.listener.fileno():
                 self._accept()

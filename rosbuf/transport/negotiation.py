@@ -40,6 +40,20 @@ def fallback_reason(backend: str, publisher: Party, subscriber: Party) -> str | 
     return None
 
 
+def over_share(most: int) -> str:
+    return f"the subscription holds {most} shared Buffers, kept or queued; raise max_shared_buffers"
+
+
+class ReasonsLogged(set[str]):
+    """The reasons for copies that one link has logged."""
+
+    def is_news(self, reason: str) -> bool:
+        if reason == CPU_DATA or reason in self or len(self) >= MOST_REASONS_LOGGED:
+            return False
+        self.add(reason)
+        return True
+
+
 def mismatch(publisher: Endpoint, subscription: Endpoint) -> str | None:
     """Why two ends of one topic exchange nothing at all; None if they match."""
     if publisher.type_name != subscription.type_name:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rosbuf._storage import Outcome, Write
+from rosbuf._storage import COMPLETE_WRITE, Outcome, Write
 from rosbuf.backends.base import BlockStorage
 from rosbuf.backends.registry import Registry
 from rosbuf.buffer import Buffer, storage_of
@@ -29,9 +29,9 @@ def finish_buffers(message: Message) -> list[Buffer]:
     """The message's Buffers, with open writers closed. Refuses one that was never written."""
     buffers = _cdr.buffers_in(message)
     _cdr.check_size(sum(map(len, buffers)))
-    for buffer in buffers:
-        storage_of(buffer).end_write()
-        storage_of(buffer).closed_write()
+    for storage in map(storage_of, buffers):
+        storage.end_write()
+        storage.closed_write()
     return buffers
 
 
@@ -44,33 +44,33 @@ class Outgoing:
     def __init__(self, message: Message, buffers: list[Buffer], backends: Registry) -> None:
         self._type = type(message)
         self._backends = backends
-        self.shared: dict[int, Buffer] = {}
+        self.buffers: dict[int, Buffer] = {}  # the shareable ones, by their number in the message
+        self.shared: dict[int, BlockStorage] = {}  # their storage
         self.has_cpu_data = False
         self._writes: list[Write] = []
         self._preparing = threading.Lock()
         contents = [_EMPTY] * len(buffers)
         for index, buffer in enumerate(buffers):
             storage = storage_of(buffer)
+            if storage.received:  # leases and fences span one hop, so it is passed on as a copy
+                storage = storage_of(buffer := copy.copy(buffer))
             if isinstance(storage, BlockStorage) and storage.size:
-                # Leases and fences span one hop, so what we received is passed on as a copy.
-                self.shared[index] = buffer = copy.copy(buffer) if storage.received else buffer
+                self.buffers[index], self.shared[index] = buffer, storage
             elif storage.size:
                 self.has_cpu_data = True
                 contents[index] = np.frombuffer(buffer, np.uint8)  # type: ignore[call-overload]
-            self._writes.append(storage_of(buffer).closed_write())
+            if (write := storage.closed_write()) is not COMPLETE_WRITE:
+                self._writes.append(write)
+        snapshot = self._serialize(message, contents)
         # Keyed by which shared Buffers the CDR holds as bytes. None: it could not be made.
-        self.payloads: dict[frozenset[int], Payload | None] = {
-            NOTHING_COPIED: self._serialize(message, contents)
-        }
-        self.large = bool(self.shared) or sum(map(len, contents)) > wire.MAX_INLINE_BYTES
-
-    def storage(self, index: int) -> BlockStorage:
-        storage = storage_of(self.shared[index])
-        assert isinstance(storage, BlockStorage)
-        return storage
+        self.payloads: dict[frozenset[int], Payload | None] = {NOTHING_COPIED: snapshot}
+        self.large = bool(self.shared) or len(snapshot.cdr) > wire.MAX_INLINE_BYTES
 
     def torn(self) -> bool:
-        return any(write.outcome() is Outcome.TORN for write in self._writes)
+        for write in self._writes:  # noqa: SIM110  a generator would take longer than the work
+            if write.torn():
+                return True
+        return False
 
     def finished(self) -> bool:
         return self.torn() or all(write.outcome() is Outcome.COMPLETE for write in self._writes)
@@ -90,7 +90,7 @@ class Outgoing:
         assert snapshot is not None
         message = _cdr.deserialize(snapshot.cdr, self._type)
         contents = [
-            storage_of(self.shared[index] if index in copied else buffer)
+            self.shared[index] if index in copied else storage_of(buffer)
             for index, buffer in enumerate(_cdr.buffers_in(message))
         ]
         return self._serialize(message, contents)
@@ -106,6 +106,9 @@ class Outgoing:
                 except BackendError:
                     pass  # it then travels through the socket
                 else:
+                    for content in contents:
+                        if isinstance(content, BlockStorage):
+                            content.expect_downloads(storage.block)
                     view = storage.host_view(writable=True)
                     assert view is not None
                     return view.data

@@ -1,15 +1,16 @@
 """One connected node: its endpoints, the links to them, and what to do with each of its frames."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from rosbuf import _housekeeping
+from rosbuf._process import Descriptor
 from rosbuf.backends.base import BlockStorage
 from rosbuf.errors import PeerError
 from rosbuf.msg._cdr import MAX_MESSAGE_BYTES
 from rosbuf.transport import negotiation, wire
-from rosbuf.transport.channel import Channel, Received
+from rosbuf.transport.channel import Channel
 from rosbuf.transport.endpoints import Endpoint, NodeIdentity, Offer
 from rosbuf.transport.receiver import Receiver, ReceivingLink
 from rosbuf.transport.sender import Sender, SendingLink
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rosbuf.transport.exchange import Exchange
 
 MAX_ENDPOINTS = 10_000
+_credits_of = attrgetter("credits")
 
 
 class Peer:
@@ -61,8 +63,8 @@ class Peer:
         self._end_links(sending_end=0, endpoint=ours.id)
         self.channel.send(wire.Withdraw(ours.id))
 
-    def handle(self, received: Received) -> None:
-        match frame := received.frame:
+    def handle(self, frame: wire.Frame, descriptors: Sequence[Descriptor] | None) -> None:
+        match frame:
             case wire.Data():
                 self._on_data(frame)
             case wire.Ack():
@@ -80,7 +82,7 @@ class Peer:
                 if len(self._chunks) > MAX_MESSAGE_BYTES:
                     raise PeerError("it sent a message over the size limit")
             case wire.NewBlock() if self.trusted:
-                self.borrower.add(frame, received.descriptors)
+                self.borrower.add(frame, descriptors)
             case wire.Forget():
                 self.borrower.forget(frame.block)
             case Endpoint() if frame.id not in self.endpoints and len(self.endpoints) < MAX_ENDPOINTS:
@@ -98,7 +100,7 @@ class Peer:
 
     def acknowledgement_can_wait(self) -> bool:
         """A window holds at least two messages, so one may go unanswered without holding up the next."""
-        return all(link.credits <= 1 for link in self._unacknowledged)
+        return max(map(_credits_of, self._unacknowledged), default=0) <= 1
 
     def acknowledge(self) -> None:
         while self._unacknowledged:
@@ -107,12 +109,22 @@ class Peer:
     def borrow(self, part: wire.Part, counted_by: Receiver | None) -> BlockStorage:
         def give_back() -> None:
             self._finished_with.append((part.lease, counted_by))
-            _housekeeping.soon(self._send_releases)
+            self._exchange.release_soon(self)
 
         storage = self.borrower.borrow(part, give_back)
         if counted_by is not None:
             counted_by.borrowed += 1
         return storage
+
+    def send_releases(self) -> None:
+        # All in one turn at the lock: with a turn each, releases fell behind a flood of arrivals.
+        if self._finished_with:
+            with self._exchange.lock:
+                while self._finished_with:
+                    lease, counted_by = self._finished_with.popleft()
+                    if counted_by is not None:
+                        counted_by.borrowed -= 1
+                    self.channel.send(wire.Release(lease))
 
     def return_unused(self, frame: wire.Data) -> None:
         for part in frame.parts:
@@ -138,16 +150,6 @@ class Peer:
                     wire.LinkReport(number, peer, backend, reason, link.delivered, link.dropped, link.torn)
                 )
         self.channel.send(wire.Survey())
-
-    def _send_releases(self) -> None:
-        # All in one turn at the lock: with a turn each, releases fell behind a flood of arrivals.
-        if self._finished_with:
-            with self._exchange.lock:
-                while self._finished_with:
-                    lease, counted_by = self._finished_with.popleft()
-                    if counted_by is not None:
-                        counted_by.borrowed -= 1
-                    self.channel.send(wire.Release(lease))
 
     def _send_locked(self, frame: wire.Frame) -> None:
         with self._exchange.lock:
@@ -176,8 +178,9 @@ class Peer:
             whole, self._chunks = self._chunks, bytearray()
             whole += frame.payload
             frame = frame._replace(payload=memoryview(whole))
-        if not self.same_process and any(part.block == wire.IN_PROCESS for part in frame.parts):
-            raise PeerError("it named a Buffer of this process")
+        for part in frame.parts:
+            if part.block == wire.IN_PROCESS and not self.same_process:
+                raise PeerError("it named a Buffer of this process")
         if link := self._receiving.get(frame[:2]):
             link.on_data(frame)
             self._unacknowledged.add(link)

@@ -1,12 +1,12 @@
 """A subscription's side of the local lane: one link per matched publisher, feeding one queue."""
 
-import itertools
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rosbuf import _housekeeping
-from rosbuf._storage import Outcome, Storage, Write
+from rosbuf._storage import Outcome, Write
 from rosbuf.backends.base import BlockStorage
 from rosbuf.buffer import Buffer, storage_of, wrap
 from rosbuf.errors import BackendError, MessageError, PeerError, ZeroCopyError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from rosbuf.transport.peer import Peer
 
 _ENDED_LINKS_KEPT = 16
-_tickets = itertools.count()
 
 
 class Options(NamedTuple):
@@ -42,7 +41,7 @@ class Source(Protocol):
         """Count the message, and say whether the user is to get it."""
 
 
-@dataclass
+@dataclass(slots=True, eq=False)
 class Arrival:
     link: Source
     sequence: int
@@ -50,27 +49,20 @@ class Arrival:
     awaited: bool = False
     only_when_written: bool = False
     reason: str = ""
-    writes: list[Write] = field(default_factory=list)
-    ticket: int = 0
+    writes: Sequence[Write] = ()  # those of its Buffers that were not complete when it came
 
 
-def _outcome(writes: list[Write]) -> Outcome:
+def _outcome(writes: Sequence[Write]) -> Outcome:
     outcomes = [write.outcome() for write in writes]
     if Outcome.TORN in outcomes:
         return Outcome.TORN
     return Outcome.PENDING if Outcome.PENDING in outcomes else Outcome.COMPLETE
 
 
-def _host_would_wait(storage: Storage) -> bool:
-    """Whether using it now would block, because streams here cannot follow its unfinished write."""
-    unordered = isinstance(storage, BlockStorage) and storage.received and not storage.can_send_unfinished()
-    return unordered and storage.closed_write().outcome() is Outcome.PENDING
-
-
 def _private_copy(storage: BlockStorage) -> Buffer:
     """For a subscriber that is over its share. If there can be none, the message must come as bytes."""
     try:
-        if _host_would_wait(storage):
+        if not storage.usable_at_once and storage.closed_write().outcome() is Outcome.PENDING:
             raise BackendError("its streams cannot wait for an unfinished write")
         return wrap(storage.clone())
     except BackendError as error:
@@ -111,17 +103,26 @@ class Receiver:
     def enqueue(self, arrival: Arrival) -> None:
         if self.closed:
             return
-        arrival.ticket = next(_tickets)
         self.queue.append(arrival)
-        self.exchange.with_arrivals.add(self)
+        self.exchange.arrivals[arrival] = self
         if 0 < self.endpoint.depth < len(self.queue):
-            self.queue.popleft().link.dropped += 1
+            self._dequeue().link.dropped += 1
         self.exchange.arrived.notify_all()
+
+    def stop(self) -> None:
+        self.closed = True
+        while self.queue:
+            self._dequeue()
+
+    def _dequeue(self) -> Arrival:
+        arrival = self.queue.popleft()
+        del self.exchange.arrivals[arrival]
+        return arrival
 
     def take(self) -> Message | None:
         """The oldest message that is not known to be torn."""
         while self.queue:
-            arrival = self.queue.popleft()
+            arrival = self._dequeue()
             link = arrival.link
             if not self.endpoint.depth:
                 link.credits += 1
@@ -148,14 +149,14 @@ class ReceivingLink:
         self.peer_name = peer.name
         self._ids = publisher.id, receiver.endpoint.id
         self._staged: deque[Arrival] = deque()
-        self._unsettled: list[list[Write]] = []  # of messages delivered before their write finished
+        self._unsettled: list[Sequence[Write]] = []  # of messages delivered before their write finished
         self._latest = 0
         self._acknowledged = 0
         self._watching = False
         self._ended = False
         self._backend: str | None = None
         self._reason: str | None = None
-        self._logged: set[str] = set()
+        self._reasons_logged = negotiation.ReasonsLogged()
         self.credits = 0
         self._delivered = self.dropped = self._torn = 0
 
@@ -196,8 +197,9 @@ class ReceivingLink:
             self._acknowledged, self.credits = received, 0
 
     def deliver(self, arrival: Arrival) -> bool:
-        self._audit()
-        outcome = _outcome(arrival.writes)
+        if self._unsettled:
+            self._audit()
+        outcome = _outcome(arrival.writes) if arrival.writes else Outcome.COMPLETE
         if outcome is Outcome.TORN:
             self._count_torn()
             return False
@@ -220,51 +222,48 @@ class ReceivingLink:
 
     def _unpack(self, frame: wire.Data, arrival: Arrival) -> None:
         peer, receiver = self._peer, self._receiver
-        leased = [part for part in frame.parts if part.block != wire.IN_PROCESS]
         try:
-            for part in leased:
-                peer.borrower.check(part)
+            peer.borrower.check(frame.parts)
         except sharing.ImportFailedError:
             peer.return_unused(frame)
             raise
-        cdr = frame.payload
-        buffers: dict[int, Buffer | None] = {}
+        cdr, reason = frame.payload, frame.reason
+        buffers: dict[int, Buffer] = {}
         over_share = []
+        lost = False
         for part in frame.parts:
             if part.block == wire.IN_PROCESS:
-                buffers[part.field] = sharing.take_over(part)
+                if (buffer := sharing.take_over(part)) is None:
+                    lost = True  # a publisher in this process gave up waiting for us
+                else:
+                    buffers[part.field] = buffer
             elif part.field == wire.PAYLOAD:
                 cdr = peer.borrow(part, None).read_on_host().data
             elif receiver.borrowed < receiver.options.max_shared_buffers:
                 buffers[part.field] = wrap(peer.borrow(part, receiver))
             else:
                 over_share.append((part.field, peer.borrow(part, None)))
-        buffers |= {index: _private_copy(storage) for index, storage in over_share}
-        shared = {index: buffer for index, buffer in buffers.items() if buffer is not None}
-        if len(shared) < len(buffers):  # a publisher in this process gave up waiting for us
+        for index, borrowed in over_share:
+            buffers[index] = _private_copy(borrowed)
+            reason = frame.reason or negotiation.over_share(receiver.options.max_shared_buffers)
+        if lost:
             self.dropped += 1
             return
-        arrival.message = self._assemble(cdr, shared)
-        arrival.writes = [storage_of(buffer).closed_write() for buffer in shared.values()]
-        arrival.only_when_written = receiver.options.complete_only or any(
-            _host_would_wait(storage_of(buffer)) for buffer in shared.values()
-        )
-        arrival.reason = frame.reason
-        self._note(next((each.backend_type for each in shared.values()), "cpu"), frame.reason)
-
-    def _assemble(self, cdr: bytes | memoryview, shared: dict[int, Buffer]) -> Message:
-        message_type = self._receiver.message_type
         try:
-            message = _cdr.deserialize(cdr, message_type)
+            arrival.message = _cdr.deserialize(cdr, receiver.message_type, buffers)
         except MessageError as error:
             raise PeerError(str(error)) from error
-        if shared:
-            fields = list(_cdr.buffer_fields(message, message_type))
-            for index, buffer in shared.items():
-                if not 0 <= index < len(fields):
-                    raise PeerError("it sent a Buffer for a field that the message does not have")
-                setattr(*fields[index], buffer)
-        return message
+        arrival.reason, backend = reason, None
+        for buffer in buffers.values():
+            storage = storage_of(buffer)
+            backend = backend or storage.backend_type
+            if (write := storage.closed_write()).outcome() is not Outcome.COMPLETE:
+                arrival.writes = [*arrival.writes, write]
+                if receiver.options.complete_only or (storage.received and not storage.usable_at_once):
+                    arrival.only_when_written = True
+        self._backend, self._reason = backend or "cpu", reason or None
+        if reason:
+            self._log_once(reason)
 
     def _advance(self) -> None:
         receiver = self._receiver
@@ -279,7 +278,7 @@ class ReceivingLink:
             # A keep-all subscription gives credit only for what it has taken, which is its back-pressure.
             self.credits += arrival.message is None or receiver.endpoint.depth > 0
 
-    def _advance_after(self, writes: list[Write]) -> None:
+    def _advance_after(self, writes: Sequence[Write]) -> None:
         def resume() -> None:
             with self._receiver.exchange.lock:
                 self._watching = False
@@ -314,12 +313,10 @@ class ReceivingLink:
             "its writer, or the writer of its input, died or failed before finishing"
         )
 
-    def _note(self, backend: str, reason: str) -> None:
-        self._backend, self._reason = backend, reason or None
+    def _log_once(self, reason: str) -> None:
         endpoint = self._receiver.endpoint
-        surprising = endpoint.offers and reason not in ("", negotiation.CPU_DATA)
-        if surprising and reason not in self._logged and len(self._logged) < negotiation.MOST_REASONS_LOGGED:
-            self._logged.add(reason)
+        if endpoint.offers and self._reasons_logged.is_news(reason):
+            what = "CPU bytes" if self._backend == "cpu" else "frames that are copied"
             self._receiver.exchange.log.warning(
-                f"{self.peer_name} sends CPU bytes on {endpoint.topic}: {reason}"
+                f"{self.peer_name} sends {what} on {endpoint.topic}: {reason}"
             )

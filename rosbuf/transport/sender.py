@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rosbuf import _housekeeping
@@ -11,7 +12,7 @@ from rosbuf.msg._message import Message
 from rosbuf.transport import negotiation, sharing, wire
 from rosbuf.transport.endpoints import Endpoint, Link, Offer
 from rosbuf.transport.leases import Flow, window_for
-from rosbuf.transport.outgoing import Outgoing, Payload, check_fields, finish_buffers
+from rosbuf.transport.outgoing import NOTHING_COPIED, Outgoing, Payload, check_fields, finish_buffers
 
 if TYPE_CHECKING:
     from rosbuf.transport.exchange import Exchange
@@ -67,7 +68,7 @@ class Sender:
         holders += [(link.holder, link.queued()) for link in list(self.links)]
         for holder, messages in holders:
             for outgoing in messages:
-                yield from ((holder, outgoing.storage(index).block) for index in outgoing.shared)
+                yield from ((holder, storage.block) for storage in outgoing.shared.values())
 
 
 class SendingLink:
@@ -84,13 +85,14 @@ class SendingLink:
         self._lossless = lossless
         self.flow: Flow[Outgoing] = Flow(window_for(subscription.depth), depth)
         self._reasons: dict[str, str | None] = {}
+        self._lends: set[str] = set()  # the backends whose blocks it has lent, and goes on lending
         self._carries_shm = peer.trusted
         self._repeats: deque[tuple[int, Outgoing, str]] = deque()
         self._preparing = False
         self._ended = False
         self._backend: str | None = None
         self._reason: str | None = None
-        self._logged: set[str] = set()
+        self._reasons_logged = negotiation.ReasonsLogged()
         self._fates = dict.fromkeys(wire.Fate, 0)
 
     def report(self) -> Link:
@@ -148,6 +150,7 @@ class SendingLink:
 
     def _give_up(self, backend: str, reason: str) -> None:
         self._reasons[backend] = reason
+        self._lends.discard(backend)
         self._carries_shm = self._carries_shm and backend != "shm"
 
     def _announce(self, storage: BlockStorage) -> bool:
@@ -167,8 +170,8 @@ class SendingLink:
             self._reasons[backend.name] = negotiation.fallback_reason(
                 backend.name, self._sender.exchange.party(offers), self._peer.party(self._subscription.offers)
             )
-        if self._reasons[backend.name] is None and not self._peer.same_process:
-            self._announce(storage)
+        if self._reasons[backend.name] is None and not self._peer.same_process and self._announce(storage):
+            self._lends.add(backend.name)
         return self._reasons[backend.name]
 
     def _send(self, sequence: int, outgoing: Outgoing, refused_because: str | None = None) -> bool:
@@ -176,35 +179,57 @@ class SendingLink:
         if outgoing.torn():
             self._sender.exchange.log.warning(f"a torn message on {self._subscription.topic} was not sent")
             return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.TORN))
-        copied: dict[int, str] = {}
-        shared: dict[int, BlockStorage] = {}
-        for index in outgoing.shared:
-            storage = outgoing.storage(index)
-            full = len(shared) == wire.MAX_SHARED_BUFFERS
-            if why := refused_because or (_TOO_MANY if full else self._fallback_reason(storage)):
-                copied[index] = why
-            else:
-                shared[index] = storage
-        key = frozenset(copied)
-        ordered = self._peer.same_process or all(each.can_send_unfinished() for each in shared.values())
-        if key not in outgoing.payloads or not (ordered or outgoing.finished()):
-            self._preparing = True
-            _housekeeping.when(outgoing.finished, lambda: self._prepare(outgoing, key))
-            return False
-        payload = outgoing.payloads[key]
+        peer, shared, copied = self._peer, outgoing.shared, NOTHING_COPIED
+        reason = negotiation.CPU_DATA if outgoing.has_cpu_data else ""
+        if refused_because or not self._goes_as_before(shared):
+            reasons = self._reasons_to_copy(shared, refused_because)
+            copied, reason = frozenset(reasons), next(iter(reasons.values()), reason)
+            shared = {index: storage for index, storage in shared.items() if index not in copied}
+            ordered = peer.same_process or all(each.usable_at_once for each in shared.values())
+            if copied not in outgoing.payloads or not (ordered or outgoing.finished()):
+                self._preparing = True
+                _housekeeping.when(outgoing.finished, partial(self._prepare, outgoing, copied))
+                return False
+        payload = outgoing.payloads[copied]
         if payload is None:
             return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.LOST))
 
-        reason = next(iter(copied.values()), negotiation.CPU_DATA if outgoing.has_cpu_data else "")
-        self._note(next((each.backend_type for each in shared.values()), "cpu"), reason)
-        parts = [
-            sharing.hand_over(index, outgoing.shared[index])
-            if self._peer.same_process
-            else self._peer.lender.lend(index, storage, self.holder)
-            for index, storage in shared.items()
-        ]
-        inline = self._send_payload(payload, parts, by_block=self._carries_shm and not refused_because)
+        parts, backend = [], None
+        for index, storage in shared.items():
+            backend = backend or storage.backend_type
+            if peer.same_process:
+                parts.append(sharing.hand_over(index, outgoing.buffers[index]))
+            else:
+                parts.append(peer.lender.lend(index, storage, self.holder))
+        self._backend, self._reason = backend or "cpu", reason or None
+        if reason and self._reasons_logged.is_news(reason):
+            self._sender.exchange.log.info(
+                f"{peer.name} gets CPU bytes on {self._subscription.topic}: {reason}"
+            )
+        inline: bytes | memoryview = payload.cdr
+        if len(inline) > wire.MAX_INLINE_BYTES:
+            inline = self._send_payload(payload, parts, by_block=self._carries_shm and not refused_because)
         return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.SENT, reason, tuple(parts), inline))
+
+    def _goes_as_before(self, shared: dict[int, BlockStorage]) -> bool:
+        """Whether there is nothing to negotiate, to announce or to wait for."""
+        for storage in shared.values():
+            lent_before = storage.backend_type in self._lends and self._peer.lender.has_announced(
+                storage.block
+            )
+            if not (lent_before and storage.usable_at_once):
+                return False
+        return len(shared) <= wire.MAX_SHARED_BUFFERS
+
+    def _reasons_to_copy(
+        self, shared: dict[int, BlockStorage], refused_because: str | None
+    ) -> dict[int, str]:
+        reasons: dict[int, str] = {}
+        for seen, (index, storage) in enumerate(shared.items()):
+            full = seen - len(reasons) == wire.MAX_SHARED_BUFFERS
+            if why := refused_because or (_TOO_MANY if full else self._fallback_reason(storage)):
+                reasons[index] = why
+        return reasons
 
     def _send_payload(self, payload: Payload, parts: list[wire.Part], by_block: bool) -> bytes | memoryview:
         """Lend its block, or send all but the end of it ahead. Returns what is left for the Data frame."""
@@ -231,11 +256,3 @@ class SendingLink:
                 self._preparing = False
                 if not self._ended:
                     self.pump()
-
-    def _note(self, backend: str, reason: str) -> None:
-        self._backend, self._reason = backend, reason or None
-        is_news = reason not in ("", negotiation.CPU_DATA, *self._logged)
-        if is_news and len(self._logged) < negotiation.MOST_REASONS_LOGGED:
-            self._logged.add(reason)
-            topic = self._subscription.topic
-            self._sender.exchange.log.info(f"{self._peer.name} gets CPU bytes on {topic}: {reason}")

@@ -8,7 +8,7 @@ from rosbuf._process import Descriptor
 from rosbuf.backends.base import Backend, Block, BlockStorage
 from rosbuf.backends.registry import Registry
 from rosbuf.buffer import Buffer
-from rosbuf.errors import PeerError
+from rosbuf.errors import BackendError, PeerError
 from rosbuf.transport import wire
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.leases import Leases
@@ -35,10 +35,13 @@ class Lender:
         self._leases: Leases[tuple[str, BlockStorage]] = Leases()
         self._announced: weakref.WeakSet[Block] = weakref.WeakSet()
 
+    def has_announced(self, block: Block) -> bool:
+        return self in block.on_free
+
     def announce(self, storage: BlockStorage) -> None:
         """Send the block's descriptors, unless the peer has them. Raises what exporting raises."""
         block = storage.block
-        if block not in self._announced:
+        if not self.has_announced(block):
             metadata, descriptors = block.export()
             frame = wire.NewBlock(block.id, block.capacity, storage.backend_type, metadata.hex())
             self._channel.send(frame, descriptors)
@@ -62,8 +65,9 @@ class Lender:
             storage.block.retired = True
 
 
-class ImportFailedError(Exception):
+class ImportFailedError(BackendError):
     def __init__(self, backend: str, reason: str) -> None:
+        super().__init__(reason)
         self.backend, self.reason = backend, reason
 
 
@@ -93,11 +97,14 @@ class Borrower:
         self._blocks.pop(block, None)
         self._failures.pop(block, None)
 
-    def check(self, part: wire.Part) -> None:
-        if part.block in self._failures:
-            raise ImportFailedError(*self._failures[part.block])
-        if part.block not in self._blocks or not 0 < part.size <= self._blocks[part.block][1].capacity:
-            raise PeerError("it sent a Buffer outside the blocks that it announced")
+    def check(self, parts: Sequence[wire.Part]) -> None:
+        for part in parts:
+            if part.block in self._failures:
+                raise ImportFailedError(*self._failures[part.block])
+            if part.block != wire.IN_PROCESS:
+                known = self._blocks.get(part.block)
+                if known is None or not 0 < part.size <= known[1].capacity:
+                    raise PeerError("it sent a Buffer outside the blocks that it announced")
 
     def borrow(self, part: wire.Part, on_end: Callable[[], None]) -> BlockStorage:
         backend, block = self._blocks[part.block]

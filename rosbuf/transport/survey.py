@@ -62,7 +62,7 @@ def _read_one(channel: Channel, answer: Answer) -> bool:
     except PeerError as error:
         answer.problem = str(error)
         return True
-    match frame := received and received.frame:
+    match frame := received and received[0]:
         case NodeIdentity():
             answer.name, answer.rmw = frame.name, frame.rmw
         case Endpoint():

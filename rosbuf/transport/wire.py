@@ -8,7 +8,6 @@ import dataclasses
 import enum
 import json
 import struct
-from itertools import starmap
 from typing import Any, NamedTuple, get_args
 
 from rosbuf.errors import PeerError
@@ -133,14 +132,19 @@ _MAGIC = b"rosbuf"
 _GREETING = struct.Struct("<6sH")
 _DATA = struct.Struct("<IIQBHH")
 _PART = struct.Struct("<iQQQI")
+_FATES = tuple(Fate)
+_made: Any = tuple.__new__  # of a NamedTuple's values, without its constructor, which is Python code
 
 
 def encode(frame: Frame) -> bytes:
     tag = _TAGS[type(frame)]
     if isinstance(frame, Data):
-        reason = frame.reason.encode(errors="replace")[:MAX_REASON_BYTES]
-        head = _DATA.pack(*frame[:4], len(reason), len(frame.parts))
-        return b"".join([tag, head, reason, *starmap(_PART.pack, frame.parts), frame.payload])
+        publisher, subscription, sequence, fate, why, parts, payload = frame
+        reason = why.encode(errors="replace")[:MAX_REASON_BYTES] if why else b""
+        head = tag + _DATA.pack(publisher, subscription, sequence, fate, len(reason), len(parts)) + reason
+        for part in parts:
+            head += _PART.pack(*part)
+        return head + payload
     if isinstance(frame, (Ack, Release)):
         return tag + _PACKED[type(frame)].pack(*frame)
     if isinstance(frame, Chunk):
@@ -184,13 +188,15 @@ def _decode_data(data: bytes) -> Data:
     publisher, subscription, sequence, fate, reason_size, count = _DATA.unpack_from(data, 1)
     parts_start = 1 + _DATA.size + reason_size
     payload_start = parts_start + count * _PART.size
-    if payload_start > len(data) or count > MAX_SHARED_BUFFERS + 1:
-        raise ValueError("its parts do not fit")
-    reason = data[1 + _DATA.size : parts_start].decode(errors="ignore")
-    parts = tuple(map(Part._make, _PART.iter_unpack(data[parts_start:payload_start])))
-    return Data(
-        publisher, subscription, sequence, Fate(fate), reason, parts, memoryview(data)[payload_start:]
-    )
+    if payload_start > len(data) or count > MAX_SHARED_BUFFERS + 1 or fate >= len(_FATES):
+        raise ValueError("its parts do not fit, or its fate is unknown")
+    reason = data[parts_start - reason_size : parts_start].decode(errors="ignore") if reason_size else ""
+    parts: tuple[Part, ...] = ()
+    while parts_start < payload_start:
+        parts += (_made(Part, _PART.unpack_from(data, parts_start)),)
+        parts_start += _PART.size
+    values = publisher, subscription, sequence, _FATES[fate], reason, parts, memoryview(data)[payload_start:]
+    return _made(Data, values)  # type: ignore[no-any-return]
 
 
 def _decode_json(kind: Any, text: bytes) -> Any:

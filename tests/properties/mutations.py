@@ -27,7 +27,7 @@ MUTATIONS = {
         "backends/cuda/memory.py", "self.work.mark(stream)", "pass", HANDLES
     ),
     "a view's work is forgotten": Mutation(
-        "backends/cuda/memory.py", "if self._views:", "if False:", HANDLES
+        "backends/cuda/memory.py", "if self._views and self._views():", "if False:", HANDLES
     ),
     "reuse under an unfinished write": Mutation(
         "backends/cuda/memory.py", "not self.write or self.write.settled()", "True", HANDLES
@@ -98,13 +98,13 @@ MUTATIONS = {
     ),
     "no bounds check on a Buffer": Mutation(
         "transport/sharing.py",
-        " or not 0 < part.size <= self._blocks[part.block][1].capacity",
+        " or not 0 < part.size <= known[1].capacity",
         "",
         "test_wire.py::test_each_breach_of_the_protocol_is_named",
     ),
     "older messages show through padding": Mutation(
         "msg/_cdr.py",
-        "np.frombuffer(target, np.uint8)[:] = 0",
+        "target[written:] = outline[taken:]",
         "pass",
         "test_messages.py::test_cdr_agrees_with_an_independent_encoder_and_reads_back_equal",
     ),

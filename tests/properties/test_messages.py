@@ -2,7 +2,6 @@
 
 import functools
 import struct
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -72,6 +71,15 @@ def to_cdr(message):
     return bytes(_cdr.serialize(message, contents, lambda size: memoryview(bytearray(b"\xaa" * size))))
 
 
+def buffer_fields(message):
+    for name, field in message._fields.items():
+        if field.is_buffer:
+            yield message, name
+        elif isinstance(field.element, type):
+            for item in getattr(message, name) if field.container else [getattr(message, name)]:
+                yield from buffer_fields(item)
+
+
 def reference_cdr(message):
     """Little-endian CDR from its rules alone, sharing no code with rosbuf or rosbags."""
     body = bytearray()
@@ -111,10 +119,12 @@ def test_cdr_agrees_with_an_independent_encoder_and_reads_back_equal(message):
 
 
 @MORE
-@given(messages(lambda kind: kind._has_buffers), st.integers(0, 4))
-def test_buffers_that_are_copied_straight_into_place_give_the_same_cdr(message, large_from):
-    with mock.patch.object(_cdr, "_LARGE_BYTES", large_from + 1):
-        assert to_cdr(message) == reference_cdr(message)
+@given(messages(), st.booleans())
+def test_what_rosbags_writes_in_either_byte_order_is_read(message, little_endian):
+    name, store = message.__msgtype__, _types.definitions
+    theirs = store.deserialize_cdr(to_cdr(message), name)
+    written = store.serialize_cdr(theirs, name, little_endian=little_endian)
+    assert _cdr.deserialize(written, type(message)) == message
 
 
 @MORE
@@ -149,7 +159,7 @@ def test_each_buffer_of_a_message_arrives_in_its_own_field(message, backends, ac
         camera, sink = map(world.start, ("camera", "sink"))
         sender = camera.advertise("/any", message_type=message_type)
         receiver = sink.subscribe("/any", accepts=accepts, message_type=message_type)
-        for seed, place in enumerate(_cdr.buffer_fields(message, message_type)):
+        for seed, place in enumerate(buffer_fields(message)):
             setattr(*place, camera.write(backends[seed % 3], seed, size + seed))
         world.deliver()
         sender.publish(message)

@@ -143,7 +143,7 @@ class FaultyPeer:
         assert all(map(is_intact, messages))
         assert self.world.connected(self.node, self.sink)
         messages.clear()
-        self.receiver.queue.clear()
+        self.receiver.stop()
         self.world.settle()
         assert self.node.busy_blocks() == self.receiver.borrowed == 0
 

@@ -84,6 +84,6 @@ def test_a_node_answers_one_survey_per_connection(nodes):
     with contextlib.closing(Channel(connection)) as channel:
         for each in (NodeIdentity("asker", "/asker", "", "", "local"), wire.Survey(), wire.Survey()):
             channel.send(each)
-        assert [type(until(channel.receive).frame) for _ in range(2)] == [NodeIdentity, wire.Survey]
+        assert [type(until(channel.receive)[0]) for _ in range(2)] == [NodeIdentity, wire.Survey]
         with pytest.raises(EOFError):
             until(channel.receive)

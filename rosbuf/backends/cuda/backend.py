@@ -1,5 +1,6 @@
 """The CUDA backend, written once over the Driver protocol."""
 
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -12,7 +13,13 @@ from rosbuf.backends.cuda.lineage import Lineage
 from rosbuf.backends.cuda.memory import BLOCK_METADATA, CudaBlock, CudaStorage
 from rosbuf.backends.cuda.real_driver import RealDriver
 from rosbuf.backends.cuda.streams import Device
+from rosbuf.backends.pool import MIB
+from rosbuf.backends.shm import ShmBlock
 from rosbuf.errors import BackendError
+
+# Downloads to pinned memory are six times as fast. But unpinning would hold up the process's CUDA calls
+# until all its streams are idle, so memory is pinned for good, and only this much.
+MOST_PINNED_BYTES = 128 * MIB
 
 
 class CudaBackend(Backend):
@@ -30,6 +37,8 @@ class CudaBackend(Backend):
         self.lineage = Lineage()
         self.own_writes: LiveSet[OwnWrite] = LiveSet()
         self._peer_tables: weakref.WeakValueDictionary[bytes, PeerTable] = weakref.WeakValueDictionary()
+        self._bytes_to_pin = MOST_PINNED_BYTES
+        self._pinning = threading.Lock()
 
     def create_block(self, capacity: int) -> Block:
         if not self.table.free_rows:
@@ -55,6 +64,17 @@ class CudaBackend(Backend):
         storage = CudaStorage(self, block, size, on_end)
         storage.write = PeerWrite(block.table, block.row, generation, self.table.streams_can_signal)
         return storage
+
+    def pin(self, block: ShmBlock) -> None:
+        with self._pinning:
+            if not block.pinned and MIB <= block.capacity <= self._bytes_to_pin:
+                try:
+                    self.driver.register_host(block.address, block.capacity)
+                except BackendError:
+                    self._bytes_to_pin = 0  # downloads work without
+                else:
+                    self._bytes_to_pin -= block.capacity
+                    block.pinned = True
 
     def writes_finished(self) -> bool:
         return all(write.settled() for write in self.own_writes)

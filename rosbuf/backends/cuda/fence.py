@@ -194,7 +194,7 @@ class PeerWrite:
     @property
     def inputs(self) -> Sequence["PeerWrite"]:
         """The writes that can still tear this one."""
-        return (self,)
+        return () if self._outcome is Outcome.COMPLETE else (self,)
 
     def outcome(self) -> Outcome:
         if self._outcome is Outcome.PENDING:
@@ -205,6 +205,9 @@ class PeerWrite:
                     Outcome.TORN if table.words[4 * row + TORN] == generation else Outcome.COMPLETE
                 )
         return self._outcome
+
+    def torn(self) -> bool:
+        return self.outcome() is Outcome.TORN
 
     def wait(self) -> None:
         _wait_on_host(self)
@@ -225,18 +228,20 @@ class OwnWrite:
         self._table = table
         self._base = 4 * row
         self._failed = failed
-        self._judged = False
+        self._judged = not (inputs or failed)
         self._judging = threading.Lock()
         self.inputs = inputs
         self.generation = table.words[self._base + PROMISED] % 0xFFFF_FFFF + 1
         table.words[self._base + PROMISED] = self.generation
+        if self._judged:
+            table.words[self._base + JUDGED] = self.generation
         if stream is None:
             table.words[self._base + DONE] = self.generation
         elif table.streams_can_signal:
             table.driver.write_word(table.done_address(row), self.generation, stream.handle)
         self._event = None if stream is None else Event(stream)
         self._host_signals = stream is not None and not table.streams_can_signal
-        if not self._judge():
+        if not self._judged and not self._judge():
             _housekeeping.when(self._judge, lambda: None)
 
     def _judge(self) -> bool:
@@ -261,6 +266,9 @@ class OwnWrite:
         if self._failed:
             return Outcome.TORN
         return Outcome.COMPLETE if self.stream_finished() else Outcome.PENDING
+
+    def torn(self) -> bool:
+        return (self._judged or self._judge()) and self._failed
 
     def stream_finished(self) -> bool:
         if self._event is not None and not self._event.done():

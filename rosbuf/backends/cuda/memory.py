@@ -13,6 +13,7 @@ from rosbuf.backends.cuda.driver import Allocation
 from rosbuf.backends.cuda.fence import OwnTable, OwnWrite, PeerWrite, Table
 from rosbuf.backends.cuda.lineage import Read
 from rosbuf.backends.cuda.streams import Event, Stream, order, queue_key
+from rosbuf.backends.shm import ShmBlock
 
 if TYPE_CHECKING:
     from rosbuf.backends.cuda.backend import CudaBackend
@@ -87,6 +88,7 @@ class CudaStorage(BlockStorage):
     ) -> None:
         self.work = _Work()
         super().__init__(backend, block, size, on_end)
+        self.usable_at_once = backend.table.streams_can_signal and self.block.table.device_address is not None
 
     def host_view(self, *, writable: bool) -> None:
         return None
@@ -109,7 +111,7 @@ class CudaStorage(BlockStorage):
     def hold(self, stream: Stream) -> list[PeerWrite]:
         """Order `stream` after the write. Returns the writes that can still tear this one."""
         write = self.closed_write()
-        if not isinstance(write, OwnWrite | PeerWrite):
+        if not isinstance(write, (OwnWrite, PeerWrite)):
             return []
         write.hold(stream)
         return list(write.inputs)
@@ -122,11 +124,12 @@ class CudaStorage(BlockStorage):
             copy.begin_write(lambda storage, failed: storage.close_write(stream, inputs, failed))
             stream.device.driver.copy(copy.block.address, self.block.address, self.size, stream.handle)
             self.work.mark(stream)
-            copy.end_write(failed=self.closed_write().outcome() is Outcome.TORN)
+            copy.end_write(failed=self.closed_write().torn())
         return copy
 
-    def can_send_unfinished(self) -> bool:
-        return self.backend.table.streams_can_signal and self.block.table.device_address is not None
+    def expect_downloads(self, target: Block) -> None:
+        assert isinstance(target, ShmBlock)
+        self.backend.pin(target)
 
     def work_finished(self) -> Callable[[], bool]:
         work, write = self.work, self.write
@@ -153,7 +156,7 @@ class StreamAccess:
         self._lineage = storage.backend.lineage
         self._opened_at = self._lineage.now()
         self._guests: dict[int, Stream] = {}
-        self._views: weakref.WeakSet[_ViewOwner] = weakref.WeakSet()
+        self._views: weakref.ref[_ViewOwner] | None = None  # alive while any view is
         self._read: Read | None = None
         self._work.add_user(stream)
 
@@ -161,8 +164,9 @@ class StreamAccess:
         self._read = self._lineage.begin_read(storage.hold(self.stream), queue_key(self.stream), storage)
 
     def view_owner(self, storage: CudaStorage) -> object:
-        owner = _ViewOwner(storage)
-        self._views.add(owner)
+        owner = self._views and self._views()
+        if owner is None:
+            self._views = weakref.ref(owner := _ViewOwner(storage))
         return owner
 
     def admit(self, guest: Stream) -> None:
@@ -186,7 +190,7 @@ class StreamAccess:
     def _leave(self) -> None:
         for guest in self._guests.values():
             order(guest, self.stream)
-        if self._views:
+        if self._views and self._views():
             # A view outlives the handle, so these streams are asked again when the last one is gone.
             for outer in self.outer_streams:
                 self._work.add_user(outer)

@@ -78,7 +78,10 @@ def queue_key(stream: Stream) -> int:
 
 def order(first: Stream, then: Stream) -> None:
     if first.handle != then.handle:
-        Event(first).hold(then)
+        device = first.device
+        device.driver.record_event(event := device.take_event(), first.handle)
+        device.driver.wait_event(event, then.handle)
+        device.spare_events.append(event)
 
 
 class Scope:
