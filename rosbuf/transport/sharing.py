@@ -8,7 +8,7 @@ from rosbuf._process import Descriptor
 from rosbuf.backends.base import Backend, Block, BlockStorage
 from rosbuf.backends.registry import Registry
 from rosbuf.buffer import Buffer
-from rosbuf.errors import BackendError, PeerError
+from rosbuf.errors import PeerError, RosbufError
 from rosbuf.transport import wire
 from rosbuf.transport.channel import Channel
 from rosbuf.transport.leases import Leases
@@ -65,7 +65,7 @@ class Lender:
             storage.block.retired = True
 
 
-class ImportFailedError(BackendError):
+class ImportFailedError(RosbufError):
     def __init__(self, backend: str, reason: str) -> None:
         super().__init__(reason)
         self.backend, self.reason = backend, reason
