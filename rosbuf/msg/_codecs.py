@@ -19,7 +19,7 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -29,12 +29,17 @@ from rosbuf.msg._message import Field, Message, as_bool
 HEADER_BYTES = 4  # alignment counts from their end
 WIDEST_ALIGNMENT = 8
 ByteOrder = Literal["<", ">"]
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
 # Appends a message to `out`. Of each Buffer's content it takes the size alone, notes where the bytes belong
 # in `places`, and appends just enough to keep what follows aligned.
 Writer = Callable[[Any, bytearray, Iterator[Any], list[int]], None]
 # Returns the message at a position, and its end. Buffer number n is `shared[n]`, if that exists.
 Reader = Callable[[memoryview, int, Mapping[int, Buffer], Iterator[int]], tuple[Message, int]]
+
+
+def _once_per_type(function: FunctionT) -> FunctionT:
+    return cast(FunctionT, cache(function))  # mypy takes a message class for unhashable
 
 
 def _padding(position: int, code: str) -> int:
@@ -92,7 +97,7 @@ class _Source:
         return self._objects[self._signature.partition("(")[0]]
 
 
-@cache
+@_once_per_type
 def writer(message_type: type[Message]) -> Writer:
     source = _Source("write(message, out, contents, places)")
 
@@ -145,7 +150,7 @@ def _write_items(
         out += np.ascontiguousarray(items, f"<{_code(field)}").reshape(len(items)).data
 
 
-@cache
+@_once_per_type
 def reader(message_type: type[Message], order: ByteOrder) -> Reader:
     source = _Source("read(data, position, shared, numbers)", order)
     assembly: list[str] = []  # runs last, when every value has been read
@@ -234,7 +239,7 @@ def _read_items(
     return items, position
 
 
-@cache
+@_once_per_type
 def finder(message_type: type[Message]) -> Callable[[Any], list[Any]]:
     """The function that lists a message's Buffer fields, nested ones too, in the order of its CDR."""
     source = _Source("find(message)")

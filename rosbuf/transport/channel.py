@@ -17,6 +17,8 @@ _CREDENTIALS = struct.Struct("iII")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
 _PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
 _IN_FLIGHT_PATIENCE_SEC = 1.0
+# Frames that a peer may send without reading one of those that wait for it. Each may add an answer to them.
+MOST_UNANSWERED = 50_000
 _DESCRIPTORS_DROPPED = int(socket.MSG_CTRUNC)  # `&` on the enum itself takes a microsecond
 
 # A frame and its descriptors; None for those if the kernel had to drop some.
@@ -48,6 +50,7 @@ class Channel:
         self.on_backlog: Callable[[], None] = lambda: None
         self.socket_full = False  # if not, a backlog is the kernel's shortage, whose end no event tells
         self._writable = True
+        self._unanswered = 0
         self._descriptors_refused_at: float | None = None
 
     def send(self, frame: wire.Frame, descriptors: Sequence[Descriptor] = ()) -> None:
@@ -78,6 +81,7 @@ class Channel:
                     self._stop_sending()
                 return
             self.backlog.popleft()
+            self._unanswered = 0
             if descriptors:
                 self._descriptors_refused_at = None
 
@@ -110,6 +114,10 @@ class Channel:
         descriptors = _descriptors_in(ancillary) if ancillary else ()
         if not packet:
             raise EOFError
+        if self.backlog:
+            self._unanswered += 1
+            if self._unanswered > MOST_UNANSWERED:
+                raise PeerError("it keeps sending, but reads nothing")
         return wire.decode(packet), None if flags & _DESCRIPTORS_DROPPED else descriptors
 
     def close(self) -> None:

@@ -153,3 +153,29 @@ def test_a_file_in_place_of_the_name_or_the_folder_is_explained(tmp_path):
 def test_a_type_name_cannot_reach_outside_the_folder(tmp_path):
     with pytest.raises(MessageError, match="not a message type's name"):
         load("../secret/msg/A", tmp_path)
+
+
+def test_field_names_cannot_be_taken_for_the_codecs_own(define):
+    names = ["message", "out", "data", "position", "run", "len", "class"]
+    kind = define(A="\n".join(f"string {name}" for name in names) + "\nB[] item", B="uint8[] each")
+    message = kind(**{name: name for name in kind._fields if name != "item"})
+    message.item = [kind._fields["item"].element(each=b"abc")]
+    assert _cdr.deserialize(to_cdr(message), kind) == message
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("00030000 01000000 00", "not plain CDR"),
+        ("00010000 00000000", "has no end"),
+        ("00010000 01000000 41", "has no end"),
+        ("00010000 04000000 61626364", "has no end"),
+        ("00010000 01000000 00000000 ffffffff", "items of flags are cut short"),
+        ("00010000 01000000 00000000 03000000 010101", "at most 2 items"),
+        ("00010000 04000000 61626300 00000000", "at most 2 characters"),
+        ("00010000 01000000 00000000 00000000 00000000", "4 are left over"),
+    ],
+)
+def test_bytes_that_break_the_definition_are_refused(define, body, cause):
+    with pytest.raises(MessageError, match=cause):
+        _cdr.deserialize(bytes.fromhex(body), define(A="string<=2 name\nbool[<=2] flags"))

@@ -102,7 +102,7 @@ MUTATIONS = {
         "",
         "test_wire.py::test_each_breach_of_the_protocol_is_named",
     ),
-    "older messages show through padding": Mutation(
+    "older messages show through the end of the CDR": Mutation(
         "msg/_cdr.py",
         "target[written:] = outline[taken:]",
         "pass",

@@ -228,6 +228,17 @@ def test_a_peer_that_acknowledges_without_reading_cannot_pile_messages_up():
         peer.check_that_nobody_else_suffered(published=8)
 
 
+def test_a_peer_that_sends_without_reading_cannot_pile_answers_up(monkeypatch):
+    monkeypatch.setattr("rosbuf.transport.channel.MOST_UNANSWERED", 10)
+    with faulty_peer() as peer:
+        peer.end.channel.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+        for sequence in range(1, 50):
+            peer.send(data(sequence=sequence))
+        assert not peer.connected
+        assert [line for line in peer.world.records.lines if "reads nothing" in line]
+        peer.check_that_nobody_else_suffered(published=0)
+
+
 def test_memory_from_another_user_is_never_mapped():
     with faulty_peer(user=0) as peer:
         peer.send(wire.NewBlock(1, 4096, "shm", ""), with_memory=True)

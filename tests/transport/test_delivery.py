@@ -247,3 +247,20 @@ def test_every_size_around_the_granularity_arrives_exactly(shareable, nodes, spa
     until(lambda: len(shared) == len(copied) == len(sizes), node)
     assert [len(each.data) for each in shared + copied] == sizes * 2
     assert all(map(is_intact, shared + copied))
+
+
+@pytest.mark.parametrize("required", [False, True])
+def test_a_copy_for_a_subscription_over_its_share_has_a_reason(shareable, nodes, spawn, caplog, required):
+    node, camera = nodes(), spawn(shareable)
+    subscription, messages = collect(node, max_shared_buffers=1, require_zero_copy=required)
+    camera.advertise()
+    camera.publish([0, 1])
+    if required:
+        with pytest.raises(rosbuf.ZeroCopyError, match="raise max_shared_buffers"):
+            until(lambda: len(messages) == 2, node)
+    else:
+        until(lambda: len(messages) == 2, node)
+    [link] = subscription.links()
+    assert link.backend == shareable.backend
+    assert "raise max_shared_buffers" in link.reason
+    assert link.reason in caplog.text

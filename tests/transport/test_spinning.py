@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from rosbuf.msg import Int32
+from rosbuf import _housekeeping
+from rosbuf.msg import Image, Int32
 from rosbuf.transport import exchange
 from rosbuf.transport.receiver import ReceivingLink
 from tests.support import PATIENCE_SEC, collect, until
@@ -102,3 +103,29 @@ def test_a_node_keeps_receiving_after_a_signal_has_ended_its_spin(nodes, number)
     for _ in range(5):
         publisher.publish(Int32())
     until(lambda: subscription.links()[0].dropped == 4)
+
+
+def test_messages_of_all_topics_run_in_order_of_arrival(nodes):
+    node, taken = nodes(), []
+    shallow = node.create_subscription(Int32, "shallow", lambda message: taken.append(message.data), 1)
+    node.create_subscription(Int32, "deep", lambda message: taken.append(message.data), 10)
+    publishers = {topic: node.create_publisher(Int32, topic, 10) for topic in ("shallow", "deep")}
+    for number, topic in enumerate(["shallow", "deep", "deep", "shallow"]):
+        publishers[topic].publish(Int32(data=number))
+    until(lambda: shallow.links()[0].dropped)
+    until(lambda: len(taken) == 3, node)
+    assert taken == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shareable", ["shm"], indirect=True)
+def test_the_spinning_thread_itself_releases_what_its_callback_let_go(shareable, nodes, spawn):
+    node, camera, sizes = nodes(), spawn(shareable), []
+    subscription = node.create_subscription(
+        Image, "frames", lambda message: sizes.append(len(message.data)), 1, acceptable_buffer_backends="shm"
+    )
+    camera.advertise()
+    with _housekeeping.taken_over():
+        camera.publish([0])
+        until(lambda: sizes, node)
+        assert subscription.links()[0].backend == "shm"
+        assert subscription._receiver.borrowed == 0

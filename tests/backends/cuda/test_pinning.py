@@ -1,0 +1,50 @@
+"""Downloads for CPU subscribers go to pinned memory, of which there is a bounded amount."""
+
+import pytest
+
+from rosbuf.backends import registry
+from rosbuf.backends.pool import MIB
+from rosbuf.errors import BackendError
+from tests.support import collect, frame, is_intact, matched, until
+
+
+@pytest.fixture
+def send(cuda, nodes, monkeypatch):
+    """Sends frames of these sizes to a CPU subscriber, and returns the sizes that were pinned."""
+    backend, node, pinned = registry.current.cuda(), nodes(), []
+    register = backend.driver.register_host
+    monkeypatch.setattr(backend, "_bytes_to_pin", 8 * MIB)
+    monkeypatch.setattr(backend.driver, "register_host", lambda *at: (register(*at), pinned.append(at[1])))
+    monkeypatch.setattr(backend.driver, "unregister_host", lambda _: pinned.append("unpinned"))
+    _, messages = collect(node, acceptable_buffer_backends=None)
+    publisher, pool = matched(node), registry.current.get("shm").pool
+
+    def send(*sizes):
+        for seed, size in enumerate(sizes):
+            publisher.publish(frame(seed, size - 100))
+            assert is_intact(until(lambda: messages, node).pop())
+            until(lambda: not pool.busy_blocks)
+        pool.trim()
+        return pinned
+
+    return send
+
+
+def test_frame_after_frame_uses_one_pinned_block(send):
+    assert send(*[2 * MIB] * 5) == [2 * MIB]
+
+
+def test_small_frames_and_those_past_the_limit_arrive_without_pinning(send):
+    assert send(MIB // 2, 6 * MIB, 4 * MIB, 2 * MIB, MIB) == [6 * MIB, 2 * MIB]
+
+
+def test_frames_arrive_where_the_driver_refuses_to_pin(send, monkeypatch):
+    refusals = []
+
+    def refuse(address, size):
+        refusals.append(size)
+        raise BackendError("not supported")
+
+    monkeypatch.setattr(registry.current.cuda().driver, "register_host", refuse)
+    send(2 * MIB, 4 * MIB)
+    assert refusals == [2 * MIB]
