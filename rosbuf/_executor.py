@@ -53,14 +53,12 @@ class Executor:
     def _wait_for_work(self, deadline: float, arguments: list[Any]) -> Callable[..., object] | None:
         with self._exchange.lock:
             while not self.stopped:
-                now = time.monotonic()
                 timer = min(self.timers, key=_due_at) if self.timers else None
-                due = timer._due if timer else math.inf
-                if (due > now or self._timer_ran_last) and (
-                    callback := self._take_message(arguments)
-                ) is not None:
+                messages_turn = timer is None or self._timer_ran_last or timer._due > time.monotonic()
+                if messages_turn and (callback := self._take_message(arguments)) is not None:
                     self._timer_ran_last = False
                     return callback
+                now, due = time.monotonic(), timer._due if timer else math.inf
                 if timer and due <= now:
                     self._timer_ran_last = True
                     return timer._fire(now)

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,7 +45,7 @@ class Exchange:
         self.changed = _signals.Condition(self.lock)  # links, credits or peers have changed
         self.new_id = itertools.count(1).__next__
         self.endpoints: dict[int, Sender | Receiver] = {}
-        self.arrivals: OrderedDict[Arrival, Receiver] = OrderedDict()  # all that is queued, oldest first
+        self.arrivals: dict[Arrival, Receiver] = {}  # all that is queued, oldest first
         self.peers: dict[Channel, Peer] = {}
         self._unintroduced: dict[Channel, str | None] = {}  # with the id of the node that we dialled
         self._owed: list[Peer] = []
@@ -101,7 +101,7 @@ class Exchange:
                 else:
                     raise PeerError("it did not start with a hello")
             if peer is not None:
-                if hurried and peer.acknowledgement_can_wait():
+                if hurried and peer.acknowledgement_can_wait:
                     self._owed.append(peer)
                 else:
                     peer.acknowledge()

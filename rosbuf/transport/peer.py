@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from rosbuf._process import Descriptor
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from rosbuf.transport.exchange import Exchange
 
 MAX_ENDPOINTS = 10_000
-_credits_of = attrgetter("credits")
 
 
 class Peer:
@@ -46,6 +44,8 @@ class Peer:
         self._receiving: dict[tuple[int, int], ReceivingLink] = {}
         self._finished_with: deque[tuple[int, Receiver | None]] = deque()
         self._unacknowledged: set[ReceivingLink] = set()
+        # A window holds at least two messages, so one may go unanswered without holding up the next.
+        self.acknowledgement_can_wait = True
         self._chunks = bytearray()
         self._surveyed = False
 
@@ -98,11 +98,8 @@ class Peer:
             case _:
                 raise PeerError(f"it sent an unexpected {type(frame).__name__} frame")
 
-    def acknowledgement_can_wait(self) -> bool:
-        """A window holds at least two messages, so one may go unanswered without holding up the next."""
-        return max(map(_credits_of, self._unacknowledged), default=0) <= 1
-
     def acknowledge(self) -> None:
+        self.acknowledgement_can_wait = True
         while self._unacknowledged:
             self._unacknowledged.pop().acknowledge()
 
@@ -184,5 +181,7 @@ class Peer:
         if link := self._receiving.get(frame[:2]):
             link.on_data(frame)
             self._unacknowledged.add(link)
+            if link.credits > 1:
+                self.acknowledgement_can_wait = False
         else:  # the subscription has just been destroyed
             self.return_unused(frame)
