@@ -117,6 +117,13 @@ def test_a_library_that_is_missing_fails_or_crashes_is_a_lack(module, code, deta
     assert (found.state, found.detail, found.cure) == ("lacking", detail, "mend it")
 
 
+def test_a_library_is_tried_with_onnx_runtimes_telemetry_off(monkeypatch, tmp_path):
+    (tmp_path / "watcher.py").write_text("import os; print(os.environ.get('ORT_DISABLE_TELEMETRY'))")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    assert libraries.attempt(Probe("library", "watcher", "", "")).detail == "1"
+
+
 @pytest.mark.parametrize(
     ("before", "state", "detail"),
     [

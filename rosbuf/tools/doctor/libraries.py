@@ -21,6 +21,8 @@ class Probe(NamedTuple):
     cure: str
 
 
+# Otherwise ONNX Runtime keeps a device id and reports to its maker.
+_NO_TELEMETRY = "import os; os.environ.setdefault('ORT_DISABLE_TELEMETRY', '1')"
 _VERSION = "print(m.__version__)"
 _CUPY = "assert int((m.arange(3) * 2)[2]) == 4; print(m.__version__ + ', which compiled and ran a kernel')"
 _CUPTI = "from rosbuf.testing.transfers import check_cupti; check_cupti(); print('it saw a trial copy')"
@@ -69,7 +71,7 @@ def _host_probes() -> list[Probe]:
 def attempt(probe: Probe) -> Finding:
     if find_spec(probe.module) is None:
         return Finding(probe.check, "lacking", f"{probe.module} is not installed", probe.cure)
-    worked, words = try_in_child(f"import {probe.module} as m; {probe.code}")
+    worked, words = try_in_child(f"{_NO_TELEMETRY}; import {probe.module} as m; {probe.code}")
     return Finding(probe.check, "ok", words) if worked else Finding(probe.check, "lacking", words, probe.cure)
 
 
