@@ -18,6 +18,7 @@ import tempfile
 import typer
 
 import rosbuf
+from depth.errors import DepthError
 from depth.node import DepthNode
 from depth.results.kinds import KINDS
 from rosbuf import _ros_args
@@ -48,6 +49,7 @@ INTERNAL = {
     "SimulatedDriver": {*vars(Driver), *inspect.get_annotations(Driver), "stream_memory_operations"},
     "Stream": {"device", "handle", "owner"},
 }
+DEPTH_NODE_MEMBERS = ["engine_name", "model_name"]
 PROTOCOLS = {
     f"__{name}__" for name in ("add", "bytes", "cuda_stream", "deepcopy", "dlpack", "enter", "len", "sub")
 }
@@ -152,8 +154,11 @@ def depth_node():
 
     for transport in ("raw", "compressed"):
         given = {"model": "demo", "engine": "onnxruntime", "enable_debug": True, "image_transport": transport}
-        Described(rmw="local", parameter_overrides=given).destroy_node()
+        with Described(rmw="local", parameter_overrides=given) as node:
+            members = [name for name in DEPTH_NODE_MEMBERS if hasattr(node, name)]
+    yield from described("depth.errors.DepthError", DepthError)
     yield f"depth.node.DepthNode{arguments(DepthNode.__init__)} derives from {DepthNode.__base__.__name__}"
+    yield from (f"depth.node.DepthNode.{name}" for name in members)
     yield from (f"depth node {line}" for line in sorted(set(lines)))
 
 
