@@ -74,7 +74,11 @@ def test_bfloat16_goes_in_and_out_through_pytorch(every):
 
 def test_any_dlpack_producer_and_either_byte_order_is_taken():
     class Foreign:
-        __dlpack__, __dlpack_device__ = SIX.__dlpack__, SIX.__dlpack_device__
+        def __dlpack__(self, **options):
+            return SIX.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return SIX.__dlpack_device__()
 
     for array in (Foreign(), SIX.astype(">f4")):
         assert ExperimentalTensor.from_dlpack(array) == floats(shape=[6])
