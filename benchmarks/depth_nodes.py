@@ -21,9 +21,10 @@ from benchmarks.targets import IN_TO_OUT
 from benchmarks.workers import UnavailableError
 from depth.engines import Engine, EngineBuilder
 from depth.errors import DepthError
+from depth.estimator import new_processor
 from depth.geometry import metres_per_unit, network_size
 from depth.node import CAMERA_INFO_TOPIC, DEPTH_TOPIC, IMAGE_TOPIC, NODE_NAME, DepthNode
-from depth.processing.base import Processor, SkyFill
+from depth.processing.base import SkyFill
 from rosbuf.message_filters import Subscriber, TimeSynchronizer
 from rosbuf.msg import CameraInfo, Image
 
@@ -48,12 +49,6 @@ class _Stages:
         self._last = perf_counter()
 
 
-def _processor(on_gpu: bool) -> Processor:
-    name = "gpu:GpuProcessor" if on_gpu else "cpu:CpuProcessor"
-    processor: Processor = pkgutil.resolve_name(f"depth.processing.{name}")()
-    return processor
-
-
 class UnmigratedNode(rosbuf.Node):
     """DepthNode's arithmetic and engine as before a migration: CPU messages, OpenCV, pageable copies."""
 
@@ -65,7 +60,7 @@ class UnmigratedNode(rosbuf.Node):
         self.note: Note = lambda stage, seconds: None
         self.frames = 0
         self.stream = memory_on(setup.on_gpu).stream
-        self._processor = _processor(on_gpu=False)
+        self._processor = new_processor(on_gpu=False)
         self._input = np.empty((3, *_NETWORK), np.float32)
         self.depth_publisher = self.create_publisher(Image, f"~/{DEPTH_TOPIC}", 1)
         inputs = [
@@ -197,7 +192,7 @@ def expected_depths(setup: Setup, folder: Path) -> list[list[float]]:
 
 def time_migrated_stages(setup: Setup, folder: Path, repeats: int) -> dict[str, list[float]]:
     """DepthNode's steps, each followed by a wait that the node itself never makes."""
-    node, processor = _node(setup, False, folder), _processor(setup.on_gpu)
+    node, processor = _node(setup, False, folder), new_processor(setup.on_gpu)
     times: dict[str, list[float]] = defaultdict(list)
     scale = metres_per_unit(FOCAL, FOCAL, CAMERA, _NETWORK)
     image, depth = rosbuf.buffer_from(picture(0)), rosbuf.allocate_buffer(4 * CAMERA.height * CAMERA.width)

@@ -25,7 +25,7 @@ class Device:
     def __init__(self, stream: rosbuf.Stream | None) -> None:
         self.stream = stream
         self.decoder = Decoder(on_gpu=stream is not None)
-        self.processor = _processor(on_gpu=stream is not None)
+        self.processor = new_processor(on_gpu=stream is not None)
 
 
 class Frame(NamedTuple):
@@ -130,7 +130,7 @@ def blank_image(like: Image, encoding: str, pixel_bytes: int) -> Image:
     )
 
 
-def _processor(on_gpu: bool) -> Processor:
+def new_processor(on_gpu: bool) -> Processor:
     if on_gpu:
         from depth.processing.gpu import GpuProcessor
 

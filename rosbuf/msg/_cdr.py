@@ -120,7 +120,8 @@ def _bad_field(message: Message, error: Exception) -> MessageError:
 def _faults(message: Any, message_type: type[Message], path: str) -> Iterator[str]:
     for name, field in message_type._fields.items():
         if not hasattr(message, name):
-            yield f"{path.rstrip('.')} must be a {message_type.__msgtype__}, not {type(message).__name__}"
+            given = type(message).__name__ + ("; call its to_msg()" if hasattr(message, "to_msg") else "")
+            yield f"{path.rstrip('.')} must be a {message_type.__msgtype__}, not {given}"
         elif not field.is_buffer:
             value = getattr(message, name)
             if field.length and len(value) > field.length:

@@ -87,6 +87,12 @@ def test_publishing_names_the_bad_field(nodes, fields, named):
         nodes().create_publisher(Image, "frames", 1).publish(Image(**fields))
 
 
+def test_a_stamp_that_is_no_message_is_told_to_become_one(nodes):
+    node = nodes()
+    with pytest.raises(MessageError, match=r"stamp must be .*to_msg\(\)"):
+        node.create_publisher(Header, "stamps", 1).publish(Header(stamp=node.get_clock().now()))
+
+
 def test_only_unbounded_uint8_sequences_are_buffers(define):
     message = define(A="uint8[] a\nchar[] b\nuint8[3] c\nuint8[<=3] d\nbyte[] e\nint8[] f")()
     assert [name for name in "abcdef" if isinstance(getattr(message, name), Buffer)] == ["a", "b"]
