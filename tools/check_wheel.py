@@ -7,7 +7,6 @@ of the checkout without rosbuf/, depth/ and _rosbuf_commands.py. pytest's header
 """
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -56,7 +55,7 @@ class Stranger:
 
     def pip(self, *arguments: str | Path) -> None:
         """With the caller's own settings, which say where packages come from."""
-        pip = [self._bin / "python", "-I", "-m", "pip", "--quiet", "--disable-pip-version-check"]
+        pip = [str(self._bin / "python"), "-I", "-m", "pip", "--quiet", "--disable-pip-version-check"]
         subprocess.run([*pip, *arguments], cwd=self._home, check=True)
 
     def install(self, *requirements: str | Path) -> None:
@@ -80,7 +79,7 @@ class Stranger:
 
 
 def readme_example() -> str:
-    return re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[0]
+    return (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].partition("```")[0]
 
 
 def check(folder: Path) -> None:
