@@ -109,6 +109,12 @@ class Receiver:
             self._dequeue().link.dropped += 1
         self.exchange.arrived.notify_all()
 
+    def regain_share(self) -> bool:
+        """Send the releases that wait for the housekeeping thread. Returns whether it may borrow again."""
+        for peer in self.exchange.peers.values():
+            peer.send_releases()
+        return self.borrowed < self.options.max_shared_buffers
+
     def stop(self) -> None:
         self.closed = True
         while self.queue:
@@ -239,7 +245,7 @@ class ReceivingLink:
                     buffers[part.field] = buffer
             elif part.field == wire.PAYLOAD:
                 cdr = peer.borrow(part, None).read_on_host().data
-            elif receiver.borrowed < receiver.options.max_shared_buffers:
+            elif receiver.borrowed < receiver.options.max_shared_buffers or receiver.regain_share():
                 buffers[part.field] = wrap(peer.borrow(part, receiver))
             else:
                 over_share.append((part.field, peer.borrow(part, None)))

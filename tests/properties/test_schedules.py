@@ -140,3 +140,18 @@ def test_a_subscriber_whose_streams_cannot_wait_gets_a_message_once_it_is_writte
     message = sink.take(hop.receiver)
     assert message.data.backend_type == backend
     assert is_intact(message)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "shm"])
+def test_frames_that_the_queue_has_dropped_do_not_count_against_the_share(world, backend):
+    """No chore runs here, as when the housekeeping thread is busy with a download."""
+    cameras, sink = [world.start("left"), world.start("right")], world.start("sink")
+    senders = [camera.advertise("/frames") for camera in cameras]
+    receiver = sink.subscribe("/frames", Qos(depth=1), max_shared_buffers=2, require_zero_copy=True)
+    world.deliver()
+    for seed, side in enumerate([0, 0, 1, 1]):
+        senders[side].publish(image(seed, cameras[side].write(backend, seed)))
+        cameras[side].driver.run_all()
+        world.deliver()
+    assert [link.reason for link in receiver.reports()] == [None, None]
+    assert number(sink.take(receiver)) == 3

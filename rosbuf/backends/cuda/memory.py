@@ -45,12 +45,13 @@ class _Work:
 
     def __init__(self) -> None:
         self.write: OwnWrite | None = None
+        self.any_stream = False  # whether one has ever been let at the storage
         self._events: dict[int, Event] = {}  # per stream, the latest is enough
         self._users: dict[int, tuple[Stream, int]] = {}  # streams that may still queue more
         self._lock = threading.Lock()
 
     def add_user(self, stream: Stream) -> None:
-        key = queue_key(stream)
+        key, self.any_stream = queue_key(stream), True
         with self._lock:
             self._users[key] = stream, self._users.get(key, (stream, 0))[1] + 1
 
@@ -62,6 +63,7 @@ class _Work:
                 self._users[key] = stream, count - 1
 
     def mark(self, stream: Stream) -> None:
+        self.any_stream = True
         with self._lock:
             if len(self._events) >= _EVENTS_BEFORE_PRUNING:
                 self._events = {key: event for key, event in self._events.items() if not event.done()}
@@ -131,12 +133,14 @@ class CudaStorage(BlockStorage):
         assert isinstance(target, ShmBlock)
         self.backend.pin(target)
 
-    def work_finished(self) -> Callable[[], bool]:
+    def work_finished(self) -> Callable[[], bool] | None:
         work, write = self.work, self.write
         if not isinstance(write, PeerWrite):
             return work.finished
         # Once the lease ends, the block's next write may replace the record of this one's tear.
         # Asking for the outcome keeps it, for whoever computed from this Buffer and asks later.
+        if not (work.any_stream or write.outcome() is Outcome.PENDING):
+            return None  # dropped unread
         return lambda: work.finished() and write.outcome() is not Outcome.PENDING
 
 
