@@ -17,7 +17,7 @@ _CREDENTIALS = struct.Struct("iII")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
 _PASSING = (errno.ETOOMANYREFS, errno.ENOBUFS, errno.ENOMEM)
 _IN_FLIGHT_PATIENCE_SEC = 1.0
-# Frames that a peer may send without reading one of those that wait for it. Each may add an answer to them.
+# Frames that a peer may send while as many wait for it to read them. Each may add an answer to those.
 MOST_UNANSWERED = 50_000
 _DESCRIPTORS_DROPPED = int(socket.MSG_CTRUNC)  # `&` on the enum itself takes a microsecond
 
@@ -81,7 +81,7 @@ class Channel:
                     self._stop_sending()
                 return
             self.backlog.popleft()
-            self._unanswered = 0
+            self._unanswered = min(self._unanswered, len(self.backlog))
             if descriptors:
                 self._descriptors_refused_at = None
 
@@ -117,7 +117,7 @@ class Channel:
         if self.backlog:
             self._unanswered += 1
             if self._unanswered > MOST_UNANSWERED:
-                raise PeerError("it keeps sending, but reads nothing")
+                raise PeerError("it keeps sending, but does not read the answers")
         return wire.decode(packet), None if flags & _DESCRIPTORS_DROPPED else descriptors
 
     def close(self) -> None:

@@ -183,5 +183,7 @@ class Peer:
             self._unacknowledged.add(link)
             if link.credits > 1:
                 self.acknowledgement_can_wait = False
+        elif frame.parts and not self.trusted:
+            raise PeerError("it sent a Buffer, though it can share no memory with this node")
         else:  # the subscription has just been destroyed
             self.return_unused(frame)

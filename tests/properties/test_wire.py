@@ -228,14 +228,25 @@ def test_a_peer_that_acknowledges_without_reading_cannot_pile_messages_up():
         peer.check_that_nobody_else_suffered(published=8)
 
 
-def test_a_peer_that_sends_without_reading_cannot_pile_answers_up(monkeypatch):
+@pytest.mark.parametrize("reads_at", [(), range(0, 50, 5)], ids=["never", "now and then"])
+def test_a_peer_that_sends_more_than_it_reads_cannot_pile_answers_up(monkeypatch, reads_at):
     monkeypatch.setattr("rosbuf.transport.channel.MOST_UNANSWERED", 10)
     with faulty_peer() as peer:
         peer.end.channel.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
         for sequence in range(1, 50):
             peer.send(data(sequence=sequence))
+            if sequence in reads_at and peer.connected:
+                peer.socket.recv(wire.MAX_FRAME_BYTES)
         assert not peer.connected
-        assert [line for line in peer.world.records.lines if "reads nothing" in line]
+        assert [line for line in peer.world.records.lines if "does not read" in line]
+        peer.check_that_nobody_else_suffered(published=0)
+
+
+def test_another_user_is_owed_no_releases_for_a_subscription_that_is_gone():
+    """One frame would bring 257 answers, and so get round the limit on those."""
+    with faulty_peer(user=0) as peer:
+        peer.send(data(wire.Part(0, 1, 1, 1, 0))._replace(subscription=99))
+        assert not peer.connected
         peer.check_that_nobody_else_suffered(published=0)
 
 
