@@ -131,6 +131,8 @@ def _faults(message: Any, message_type: type[Message], path: str) -> Iterator[st
                     yield from _faults(item, field.element, f"{path}{name}.")
                 elif not _fits(item, field):
                     yield f"{path}{name} must be a {field.element}, not {item!r}"
+                elif field.string_limit and len(item) > field.string_limit:
+                    yield f"{path}{name} takes at most {field.string_limit} characters, not {len(item)}"
 
 
 def _fits(value: Any, field: Field) -> bool:

@@ -110,6 +110,8 @@ def writer(message_type: type[Message]) -> Writer:
     def add_fields(holder: str, holder_type: type[Message]) -> None:
         for name, field in holder_type._fields.items():
             value = f"{holder}.{name}"
+            if field.string_limit:  # a reader would refuse it, and no assignment may have seen it
+                value = f"{source.name(field.converter)}({value})"
             if field.is_buffer:
                 size = source.add_number("I", source.variable("next(contents).size"))
                 end_run(f"if {size}: places.append(len(out)); out += bytes({size} & 7)")

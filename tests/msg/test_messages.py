@@ -1,5 +1,6 @@
 import copy
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,6 +92,17 @@ def test_a_stamp_that_is_no_message_is_told_to_become_one(nodes):
     node = nodes()
     with pytest.raises(MessageError, match=r"stamp must be .*to_msg\(\)"):
         node.create_publisher(Header, "stamps", 1).publish(Header(stamp=node.get_clock().now()))
+
+
+def test_a_string_over_its_bound_is_refused_even_if_no_assignment_saw_it(define):
+    """The subscriber would take it for a breach of the protocol, and drop the connection."""
+    kind = define(A="string<=2[] names\nB inner", B="string<=2 name")
+    appended = kind()
+    appended.names.append("abc")
+    with pytest.raises(MessageError, match="names takes at most 2 characters"):
+        to_cdr(appended)
+    with pytest.raises(MessageError, match=r"inner\.name takes at most 2 characters"):
+        to_cdr(kind(inner=SimpleNamespace(name="abc")))
 
 
 def test_only_unbounded_uint8_sequences_are_buffers(define):
