@@ -63,9 +63,8 @@ class Storage:  # no ABC, whose `isinstance` runs Python code
     backend_type: str
     size: int
     received = False
-    usable_at_once = (
-        True  # whether a reader, in any process, can start without the host waiting for the write
-    )
+    # Whether a reader, in any process, can start without its host waiting for the write.
+    usable_at_once = True
 
     def __init__(self, write: Write | None) -> None:
         self.write = write

@@ -213,11 +213,9 @@ class SendingLink:
 
     def _goes_as_before(self, shared: dict[int, BlockStorage]) -> bool:
         """Whether there is nothing to negotiate, to announce or to wait for."""
-        for storage in shared.values():
-            lent_before = storage.backend_type in self._lends and self._peer.lender.has_announced(
-                storage.block
-            )
-            if not (lent_before and storage.usable_at_once):
+        lends, lender = self._lends, self._peer.lender
+        for each in shared.values():
+            if not (each.backend_type in lends and each.usable_at_once and lender.has_announced(each.block)):
                 return False
         return len(shared) <= wire.MAX_SHARED_BUFFERS
 
