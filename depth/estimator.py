@@ -91,6 +91,8 @@ class DepthEstimator:
         with rosbuf.from_output_buffer(depth.data, device.stream) as target:
             estimate = device.processor.postprocess(raw, sky, scale, fill, target.image(depth))
         stopwatch.stop()
+        while self._recent and self._recent[0].seconds() is not None:  # so that `prepare` seldom has to ask
+            self._recent.popleft()
         self._recent.append(stopwatch)
         return Frame(depth, estimate, pixels, order, intrinsics, device, stopwatch)
 

@@ -113,10 +113,11 @@ class GpuProcessor:
 
 class _Stopwatch:
     def __init__(self) -> None:
-        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        self._start = cupy.cuda.Event()
         self._start.record()
 
     def stop(self) -> None:
+        self._end = cupy.cuda.Event()
         self._end.record()
 
     def seconds(self) -> float | None:
