@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import signal
 import sys
+import time
 from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -71,10 +72,10 @@ def show(
     file: Path, plot_to: Annotated[Path | None, typer.Option("--plot", metavar="FILE.png")] = None
 ) -> None:
     """Print the tables of a results file."""
-    run = results.load(file)
-    print(report.markdown(run), end="")
     if plot_to and plot_to.suffix not in (".png", ".svg", ".pdf"):
         raise rosbuf.ConfigurationError(f"--plot {plot_to} must end in .png, .svg or .pdf")
+    run = results.load(file)
+    print(report.markdown(run), end="")
     if plot_to and not plot.draw(run, plot_to):
         raise rosbuf.ConfigurationError(f"{file} has no transport or depth figures to plot")
 
@@ -125,9 +126,11 @@ def _run_parts(suite: Suite, parts: Sequence[str]) -> None:
     if "GPU" not in suite.run.machine:
         suite.no_gpu = "no usable GPU"
     for part in parts:
+        began = time.monotonic()
         with suite.attempt(part, "the part as a whole"):
             importlib.import_module(f"benchmarks.{_MODULES[part]}").run(suite)
         suite.dismiss_crews(*(["plain"] if part == "micro" else []))
+        print(f"{part} took {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
     suite.run.finished = True
     suite.save()
 

@@ -1,10 +1,8 @@
-"""The two depth nodes that are timed, and what is measured on their engine alone."""
+"""The two depth nodes that are timed: before and after the migration."""
 
 import functools
 import logging
 import os
-import pkgutil
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
@@ -13,10 +11,9 @@ from typing import Any
 import numpy as np
 
 import rosbuf
-from benchmarks.depth_ends import CAMERA, FOCAL, PICTURES, Route, Setup, picture, spots_of
+from benchmarks.depth_ends import CAMERA, Route, Setup
 from benchmarks.lane import Lane, Step
-from benchmarks.memory import Host, address_of, memory_on
-from benchmarks.results import Figures
+from benchmarks.memory import memory_on
 from benchmarks.targets import IN_TO_OUT
 from benchmarks.workers import UnavailableError
 from depth.engines import Engine, EngineBuilder
@@ -28,14 +25,14 @@ from depth.processing.base import SkyFill
 from rosbuf.message_filters import Subscriber, TimeSynchronizer
 from rosbuf.msg import CameraInfo, Image
 
-_NETWORK = network_size(CAMERA)
+NETWORK = network_size(CAMERA)
 # A seeded network calls nearly everything sky, and filled frames would all look alike.
-_NO_SKY = SkyFill(threshold=1e9)
+NO_SKY = SkyFill(threshold=1e9)
 
 Note = Callable[[str, float], None]
 
 
-class _Stages:
+class Stages:
     """Notes the time from one call to the next, once the stream's work has finished."""
 
     def __init__(self, note: Note, stream: rosbuf.Stream | None) -> None:
@@ -61,7 +58,7 @@ class UnmigratedNode(rosbuf.Node):
         self.frames = 0
         self.stream = memory_on(setup.on_gpu).stream
         self._processor = new_processor(on_gpu=False)
-        self._input = np.empty((3, *_NETWORK), np.float32)
+        self._input = np.empty((3, *NETWORK), np.float32)
         self.depth_publisher = self.create_publisher(Image, f"~/{DEPTH_TOPIC}", 1)
         inputs = [
             Subscriber(self, kind, f"~/{topic}", rosbuf.qos_profile_sensor_data)
@@ -71,13 +68,13 @@ class UnmigratedNode(rosbuf.Node):
         self._pairs.registerCallback(self.on_frame)
 
     def build(self) -> None:
-        self.engine: Engine = self._builder.build(_NETWORK)
+        self.engine: Engine = self._builder.build(NETWORK)
 
     def on_frame(self, image: Any, info: Any) -> None:
         start = perf_counter()
         pixels = np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, 3)
         metres = self.estimate(pixels, info.k[0], info.k[4])
-        stages = _Stages(self.note, None)
+        stages = Stages(self.note, None)
         height, width = metres.shape
         self.depth_publisher.publish(
             Image(
@@ -89,18 +86,18 @@ class UnmigratedNode(rosbuf.Node):
         self.frames += 1
 
     def estimate(self, pixels: Any, fx: float, fy: float) -> Any:
-        stages = _Stages(self.note, None)
+        stages = Stages(self.note, None)
         self._processor.preprocess(pixels, "bgr8", self._input)
         stages.end("preprocess")
         raw, sky = self.infer(self._input)
-        stages = _Stages(self.note, None)
+        stages = Stages(self.note, None)
         metres = np.empty(CAMERA, np.float32)
-        self._processor.postprocess(raw, sky, metres_per_unit(fx, fy, CAMERA, _NETWORK), _NO_SKY, metres)
+        self._processor.postprocess(raw, sky, metres_per_unit(fx, fy, CAMERA, NETWORK), NO_SKY, metres)
         stages.end("postprocess")
         return metres
 
     def infer(self, image: Any) -> tuple[Any, Any]:
-        stages = _Stages(self.note, self.stream)
+        stages = Stages(self.note, self.stream)
         if self.stream is None:
             self.engine.image[...] = image
             outputs = self.engine.infer()
@@ -123,11 +120,11 @@ class MigratedNode(DepthNode):
         self.note: Note = lambda stage, seconds: None
         self.frames = 0
         self.wait = False
-        parameters = {"engine": setup.engine, "model": setup.model, "sky_threshold": _NO_SKY.threshold}
+        parameters = {"engine": setup.engine, "model": setup.model, "sky_threshold": NO_SKY.threshold}
         super().__init__(rmw="local", parameter_overrides=parameters)
 
     def on_frame(self, image: Any, info: CameraInfo) -> None:
-        stages = _Stages(self.note, self.stream)
+        stages = Stages(self.note, self.stream)
         super().on_frame(image, info)
         if self.wait:
             stages.end(IN_TO_OUT)
@@ -138,7 +135,7 @@ class MigratedNode(DepthNode):
 
 
 @functools.cache
-def _node(setup: Setup, migrated: bool, folder: Path) -> Any:
+def node_for(setup: Setup, migrated: bool, folder: Path) -> Any:
     """One for all measurements, because its weights and engine take long to make."""
     os.environ.update(ROSBUF_RUNTIME_DIR=str(folder), ROSBUF_BACKEND="cuda" if setup.on_gpu else "shm")
     return MigratedNode(setup) if migrated else UnmigratedNode(setup)
@@ -146,13 +143,13 @@ def _node(setup: Setup, migrated: bool, folder: Path) -> Any:
 
 def load(setup: Setup, migrated: bool, folder: Path) -> None:
     try:
-        _node(setup, migrated, folder)
+        node_for(setup, migrated, folder)
     except DepthError as error:  # so far it has only looked for the engine's library
         raise UnavailableError(str(error)) from error
 
 
 def relay(lane: Lane, route: Route) -> Step:
-    node = _node(route.setup, route.migrated, lane.folder)
+    node = node_for(route.setup, route.migrated, lane.folder)
     node.note, node.wait = lane.note, route.node_alone
     node.depth_publisher.wait_for_subscribers(1)
 
@@ -162,51 +159,3 @@ def relay(lane: Lane, route: Route) -> Step:
             node.spin_once()
 
     return one_frame
-
-
-def build_engine(setup: Setup, folder: Path) -> float:
-    start = perf_counter()
-    _node(setup, False, folder).build()
-    return perf_counter() - start
-
-
-def compare_with_reference(setup: Setup, folder: Path) -> Figures:
-    """The official implementation's outputs and the tolerances are those of the tests."""
-    reference = pkgutil.resolve_name("tests.depth.reference:Reference")(setup.model.removeprefix("seeded-"))
-    raw, sky = _node(setup, False, folder).infer(reference.image)
-    error = np.nan_to_num(np.abs(raw[::4, ::4] / reference.depth - 1), nan=1, posinf=1).mean()
-    try:
-        (reference.check_float16 if setup.on_gpu else reference.check_float32)(raw, sky)
-    except AssertionError:
-        outside = 1
-    else:
-        outside = 0
-    return {"depth_error_percent": 100 * float(error), "frames_outside_tolerance": outside}
-
-
-def expected_depths(setup: Setup, folder: Path) -> list[list[float]]:
-    node = _node(setup, False, folder)
-    depths = [node.estimate(picture(index), FOCAL, FOCAL) for index in range(PICTURES)]
-    return [spots_of(Host(), address_of(each)).tolist() for each in depths]
-
-
-def time_migrated_stages(setup: Setup, folder: Path, repeats: int) -> dict[str, list[float]]:
-    """DepthNode's steps, each followed by a wait that the node itself never makes."""
-    node, processor = _node(setup, False, folder), new_processor(setup.on_gpu)
-    times: dict[str, list[float]] = defaultdict(list)
-    scale = metres_per_unit(FOCAL, FOCAL, CAMERA, _NETWORK)
-    image, depth = rosbuf.buffer_from(picture(0)), rosbuf.allocate_buffer(4 * CAMERA.height * CAMERA.width)
-    with (
-        rosbuf.from_input_buffer(image, node.stream) as source,
-        rosbuf.from_output_buffer(depth, node.stream) as target,
-    ):
-        pixels, metres = source.array((*CAMERA, 3)), target.array(CAMERA, "float32")
-        for _ in range(1 + repeats):
-            stages = _Stages(lambda stage, seconds: times[stage].append(seconds), node.stream)
-            processor.preprocess(pixels, "bgr8", node.engine.image)
-            stages.end("preprocess")
-            raw, sky = node.engine.infer()
-            stages.end("network")
-            processor.postprocess(raw, sky, scale, _NO_SKY, metres)
-            stages.end("postprocess")
-    return {stage: each[1:] for stage, each in times.items()}  # the first compiles kernels

@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 
 import rosbuf
-from benchmarks import depth_ends, depth_nodes, targets
+from benchmarks import depth_ends, depth_engine, depth_nodes, targets
 from benchmarks.cases import HEADLINE
 from benchmarks.depth_ends import Route, Setup
 from benchmarks.lane import LEAD_IN, Contestant, Lane, Role
@@ -13,7 +13,7 @@ from benchmarks.race import Entry, race
 from benchmarks.results import FAILED, Figures, Result, percentiles
 from benchmarks.suite import START_SEC, Suite
 from benchmarks.workers import UnavailableError, Worker, gather
-from depth.engines import ENGINE_NAMES
+from depth.engines import CPU_ENGINE, ENGINE_NAMES
 from depth.engines.tensorrt.library import import_tensorrt
 from depth.errors import DepthError
 from rosbuf._support.extras import require
@@ -22,7 +22,6 @@ from rosbuf.testing import Transfer, record_transfers
 PART = "depth"
 BUILD_SEC = 1800.0  # TensorRT's first build on a small board
 ENGINES = [name for name in ENGINE_NAMES if name != "auto"]
-_CPU_ENGINE = "onnxruntime"
 _CREWS = ("before", "after", "ends")
 _RACE_SEC, _NODE_ALONE_SEC = 8.0, 3.0
 _MOST_FRAMES = 300
@@ -44,17 +43,17 @@ def run(suite: Suite) -> None:
 
 def check_present(suite: Suite, engine: str) -> bool:
     """Returns whether the engine runs on the GPU."""
-    if engine != _CPU_ENGINE:
+    if engine != CPU_ENGINE:
         suite.need_gpu()
     if importlib.util.find_spec(engine) is None:
         if engine != "tensorrt":
-            raise rosbuf.MissingExtraError(engine, "depth" if engine == _CPU_ENGINE else engine)
+            raise rosbuf.MissingExtraError(engine, "depth" if engine == CPU_ENGINE else engine)
         try:
             import_tensorrt()
         except DepthError as error:  # it says how to install TensorRT on this machine
             raise UnavailableError(str(error)) from error
     require("cv2", "opencv")
-    return engine != _CPU_ENGINE
+    return engine != CPU_ENGINE
 
 
 def _measure(suite: Suite, setup: Setup) -> None:
@@ -65,17 +64,17 @@ def _measure(suite: Suite, setup: Setup) -> None:
     loading = [before.call(depth_nodes.load, setup, False, folder)]
     gather([*loading, after.call(depth_nodes.load, setup, True, after_folder)], 2 * START_SEC)
 
-    build_sec = before.call(depth_nodes.build_engine, setup, folder).result(BUILD_SEC)
+    build_sec = before.call(depth_engine.build_engine, setup, folder).result(BUILD_SEC)
     suite.record(
         Result(PART, targets.ENGINE_BUILD, f"{label}, engine", figures={"seconds": round(build_sec, 2)})
     )
-    errors = before.call(depth_nodes.compare_with_reference, setup, folder).result(START_SEC)
+    errors = before.call(depth_engine.compare_with_reference, setup, folder).result(START_SEC)
     suite.record(Result(PART, targets.REFERENCE, f"{label}, engine", figures=errors))
     if errors["frames_outside_tolerance"]:
         suite.record(Result(PART, targets.REFERENCE, label, FAILED, detail="it is outside the tolerance"))
-    expected = before.call(depth_nodes.expected_depths, setup, folder).result(START_SEC)
+    expected = before.call(depth_engine.expected_depths, setup, folder).result(START_SEC)
     repeats = 100 if setup.on_gpu and not suite.quick else 3
-    stages = before.call(depth_nodes.time_migrated_stages, setup, folder, repeats).result(START_SEC)
+    stages = before.call(depth_engine.time_migrated_stages, setup, folder, repeats).result(START_SEC)
     for stage, times in stages.items():
         suite.record(Result(PART, stage, f"{label}, after", figures=percentiles(times)))
 

@@ -1,6 +1,7 @@
 """One process's end of a measurement: the clock, the check of each frame, and one frame in flight."""
 
 import contextlib
+import ctypes
 import os
 import pkgutil
 import socket
@@ -84,7 +85,7 @@ class Lane:
         self.memory.fill(address, self._value, self.case.size)
         if self.case.write_left_out:
             self.memory.synchronize()
-        if self._started is None:  # with several topics, the first write counts
+        if self.case.topics == 1:
             self.start_clock()
 
     def read(self, address: int, size: int) -> None:
@@ -136,6 +137,8 @@ class Lane:
     def one_frame(self) -> None:
         self.frame += 1
         self._started, self._stopped = None, 0.0
+        if self.case.topics > 1:  # from the first write on, 100 topics would have 11 times the writes of 10
+            self.start_clock()
         self._step()
         if self._role == "publisher":
             sent = perf_counter()
@@ -175,6 +178,8 @@ class Lane:
 
 def _host_memory() -> int:
     """Private memory, and this process's share of what it has mapped with others. Libraries are left out."""
+    # malloc keeps a freed 25 MB, such as the check's copy of a frame, but returns 250 MB.
+    ctypes.CDLL(None).malloc_trim(0)
     for name, fields in (("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")), ("status", ("VmRSS:",))):
         with contextlib.suppress(OSError):
             lines = Path("/proc/self", name).read_text().splitlines()

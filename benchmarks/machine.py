@@ -1,20 +1,25 @@
 """The hardware and versions that a run's figures belong to. No host or user name is among them."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import platform
 import re
+import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
 
 from benchmarks import ROOT
-from benchmarks.memory import can_lock, the_gpu
+from benchmarks.memory import address_of, the_gpu
 
 _PACKAGES = re.compile(
     r"rosbuf|numpy|rosbags|cuda-bindings|cupy.*|cupti-python|torch|tensorrt.*|onnxruntime.*|opencv-python.*"
     r"|eclipse-zenoh|iceoryx2|ros-rclpy|ros-rmw-fastrtps-cpp"
 )
+_MLOCK_ONFAULT = 1
+_ZENOH_NEEDS = 512 << 20  # for its shared memory in every case
 
 
 def describe_host(root: Path = Path("/")) -> dict[str, str]:
@@ -22,6 +27,9 @@ def describe_host(root: Path = Path("/")) -> dict[str, str]:
         with contextlib.suppress(OSError):
             return (root / path).read_text(errors="replace").strip("\0\n ")
         return ""
+
+    def for_zenoh(enough: bool) -> str:
+        return "ample" if enough else "limited, so zenoh may lack its shared memory"
 
     jetson_release = read("etc/nv_tegra_release").partition("\n")[0].lstrip("# ")
     facts = {
@@ -35,7 +43,8 @@ def describe_host(root: Path = Path("/")) -> dict[str, str]:
         "CPU governor": read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         "load at the start": f"{os.getloadavg()[0]:.1f}",
         "memory": f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 2**30:.0f} GiB",
-        "locked memory": "ample" if can_lock(512 << 20) else "limited, so zenoh may lack its shared memory",
+        "locked memory": for_zenoh(can_lock(_ZENOH_NEEDS)),
+        "/dev/shm": for_zenoh(room_in_dev_shm() >= _ZENOH_NEEDS),
         "kernel": platform.release(),
         "Python": platform.python_version(),
         "commit": _output("git", "describe", "--always", "--dirty"),
@@ -59,6 +68,18 @@ def describe_gpu() -> dict[str, str]:
         "GPU": f"{name}, {capability}, {memory}, {'integrated' if attribute('INTEGRATED') else 'discrete'}",
         "CUDA driver": f"{version // 1000}.{version % 1000 // 10}",
     }
+
+
+def can_lock(size: int) -> bool:
+    """Whether this process may lock so many bytes into RAM, by `ulimit -l` or by privilege."""
+    with mmap.mmap(-1, size) as memory:
+        address = ctypes.c_void_p(address_of(memory))
+        return not ctypes.CDLL(None).mlock2(address, ctypes.c_size_t(size), _MLOCK_ONFAULT)
+
+
+def room_in_dev_shm() -> int:
+    """In bytes. Docker's default is 64 MiB."""
+    return shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
 
 
 def _power_mode(status: str) -> str:

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import mmap
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from rosbuf.testing import SimulatedDriver
 
 Bytes = NDArray[np.uint8]
 _STAGING_BYTES = 1 << 16
-_MLOCK_ONFAULT = 1
 
 
 def bytes_at(address: int, size: int) -> Bytes:
@@ -23,13 +21,6 @@ def bytes_at(address: int, size: int) -> Bytes:
 
 def address_of(data: Any) -> int:
     return int(np.frombuffer(data, np.uint8).ctypes.data)
-
-
-def can_lock(size: int) -> bool:
-    """Whether this process may lock so many bytes into RAM, by `ulimit -l` or by privilege."""
-    with mmap.mmap(-1, size) as memory:
-        address = ctypes.c_void_p(address_of(memory))
-        return not ctypes.CDLL(None).mlock2(address, ctypes.c_size_t(size), _MLOCK_ONFAULT)
 
 
 class Host:

@@ -19,6 +19,8 @@ def draw(run: Run, path: Path) -> bool:
     by_subscribers = _series(run, {count: Case(subscribers=count) for count in SUBSCRIBERS})
     depth = {case: figures for (_, name, case), figures in run.measured().items() if name == CAMERA_TO_SINK}
     depth = {case: figures for case, figures in depth.items() if "p50_us" in figures}
+    # The CPU engine's bars, for the small model, would dwarf those of the GPU.
+    depth = {case: figures for case, figures in depth.items() if "seeded-large" in case} or depth
     panels = 2 * bool(by_size) + bool(depth)
     if not panels:
         return False

@@ -16,6 +16,7 @@ _QUICK_ROUNDS, _QUICK_FRAMES = 2, 10
 _TARGETS_SHARE = 0.5  # of a race's time, since fewer take part
 _WARM_UP_FRAMES = 3
 _FAILURES_ALLOWED = 2
+_PATIENCE_SEC = 30.0  # beyond the time that a step should take
 
 
 class Entry:
@@ -27,7 +28,7 @@ class Entry:
         self.contestant = contestant
         self.case = case
         self.label = label or str(case)
-        self.patience_sec = suite.options.patience_sec
+        self.patience_sec = _PATIENCE_SEC
         self.crews = [contestant.crew]
         self.lanes: list[Remote[Lane]] = []
         self.times: dict[str, list[float]] = defaultdict(list)

@@ -31,7 +31,6 @@ class Options:
     contestants: Sequence[str] = ()  # none means all
     engines: Sequence[str] = ()
     model: str = ""  # for `accept` to check each engine with, beside the seeded ones
-    patience_sec: float = 30.0  # beyond the time that a step should take
 
 
 class Suite:

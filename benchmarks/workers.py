@@ -18,6 +18,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import rosbuf
 from benchmarks import ROOT
+from rosbuf._support.children import describe_exit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +73,7 @@ class Worker:
         try:
             return self.connection.recv()
         except (EOFError, OSError):
-            return WorkerError(f"{self._last_output()}\na worker died with status {self._process.wait()}")
+            return WorkerError(f"{self._last_output()}\na worker {describe_exit(self._process.wait())}")
 
     def stacks(self) -> str:
         self._process.send_signal(signal.SIGUSR1)

@@ -1,4 +1,4 @@
-"""rosbuf, used as its README shows: a new Buffer and message for each frame, and handles in `with`."""
+"""rosbuf, with its default settings: a new Buffer and message for each frame, and handles in `with`."""
 
 from typing import Literal
 

@@ -8,7 +8,8 @@ import mmap
 from typing import Any
 
 from benchmarks.lane import Lane, Step, until
-from benchmarks.memory import address_of, can_lock, the_gpu
+from benchmarks.machine import can_lock, room_in_dev_shm
+from benchmarks.memory import address_of, the_gpu
 from rosbuf._support.extras import require
 
 zenoh = require("zenoh", "zenoh")
@@ -19,9 +20,10 @@ _DEFAULT_POOL_BYTES = 16 << 20
 def _open(lane: Lane, listening: bool) -> Any:
     endpoints = [f"unixsock-stream/{lane.folder}/zenoh"]
     pool_bytes = max(_DEFAULT_POOL_BYTES, 4 * lane.case.size)
+    every_pool = (1 + lane.case.subscribers) * pool_bytes
     shared_memory = {
         # zenoh locks its own pool and its peer's into RAM, and loses frames where it may not.
-        "enabled": can_lock(3 * pool_bytes),
+        "enabled": can_lock(3 * pool_bytes) and room_in_dev_shm() >= every_pool,
         "mode": "init",
         "transport_optimization": {"pool_size": pool_bytes},
     }

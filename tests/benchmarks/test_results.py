@@ -1,10 +1,11 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 import rosbuf
-from benchmarks import machine, plot, report, results
+from benchmarks import machine, plot, report, results, targets
 from benchmarks.cases import HEADLINE
 from benchmarks.results import Result
 from tests.benchmarks.runs import figures_of, made_up_run
@@ -43,6 +44,14 @@ def test_any_other_file_is_refused_by_name_and_reason(saved, change, message):
     saved.write_text(change(saved.read_text()))
     with pytest.raises(rosbuf.ConfigurationError, match=f"run.json .*{re.escape(message)}"):
         results.load(saved)
+
+
+def test_a_stored_file_of_version_1_still_opens_and_is_judged():
+    """Its figures are made up. Renaming a case or a figure would orphan the files that people have kept."""
+    run = results.load(Path(__file__).with_name("stored") / "results-1.json")
+    assert {each.status for each in run.results} == set(results.STATUSES)
+    assert sum(each.outcome != targets.NOT_MEASURED for each in targets.judge(run)) == 22
+    assert "| transport, iceoryx2 | it is not installed |" in report.markdown(run)
 
 
 def test_a_missing_file_is_refused(tmp_path):
