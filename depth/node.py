@@ -111,6 +111,10 @@ class DepthNode(rosbuf.Node):
         super().set_parameters(changes)
         self._settings = settings
 
+    def spin(self) -> None:
+        with self.stream or contextlib.nullcontext():  # so that no frame has to switch to it
+            super().spin()
+
     def destroy_node(self) -> None:
         super().destroy_node()
         if self._files is not None:

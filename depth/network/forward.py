@@ -29,12 +29,11 @@ class Operations(Protocol[T]):
 
     def relu(self, x: T) -> T: ...
 
-    def gelu(self, x: T) -> T:
-        """The exact one, not the tanh approximation."""
-
     def exp(self, x: T) -> T: ...
 
     def linear(self, x: T, layer: str) -> T: ...
+
+    def linear_and_gelu(self, x: T, layer: str) -> T: ...
 
     def add_and_norm(self, x: T, y: T, layer: str, epsilon: float) -> tuple[T, T]:
         """The sum of two sets of tokens, and its layer norm."""
@@ -90,7 +89,7 @@ def _transformer_block(ops: Operations[T], x: T, update: T, block: str, width: i
     x, normed = ops.add_and_norm(x, update, f"{block}.norm1", 1e-6)
     attended = ops.attention(ops.linear(normed, f"{block}.attn.qkv"), width)
     x, normed = ops.add_and_norm(x, ops.linear(attended, f"{block}.attn.proj"), f"{block}.norm2", 1e-6)
-    hidden = ops.gelu(ops.linear(normed, f"{block}.mlp.fc1"))
+    hidden = ops.linear_and_gelu(normed, f"{block}.mlp.fc1")
     return x, ops.linear(hidden, f"{block}.mlp.fc2")
 
 

@@ -26,6 +26,13 @@ class FusedOperations(TorchOperations):
         self._add_bias = kernel(cupy, "network.cu", "add_bias")
         self._resize = kernel(cupy, "network.cu", "resize")
 
+    def linear_and_gelu(self, x: Tensor, layer: str) -> Tensor:
+        """cuBLAS applies GELU as it stores the product. Its tanh form is within 5e-4 of the exact one."""
+        weight, bias = self._layer(layer)
+        if bias is None or not hasattr(torch, "_addmm_activation"):  # PyTorch does not promise this name
+            return super().linear_and_gelu(x, layer)
+        return torch._addmm_activation(bias, x[0], weight.t(), use_gelu=True)[None]
+
     def add_and_norm(self, x: Tensor, y: Tensor, layer: str, epsilon: float) -> tuple[Tensor, Tensor]:
         _, tokens, width = x.shape
         if width % _GROUP or width > _WIDEST_TOKEN:

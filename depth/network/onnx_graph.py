@@ -91,15 +91,15 @@ class _OnnxOperations:
     def relu(self, x: str) -> str:
         return self._node("Relu", x)
 
-    def gelu(self, x: str) -> str:
-        return self._node("Gelu", x)
-
     def exp(self, x: str) -> str:
         return self._node("Exp", x)
 
     def linear(self, x: str, layer: str) -> str:
         matrix = self._constant(f"{layer}.transposed", self._weights[f"{layer}.weight"].T, self._dtype)
         return self.add(self._node("MatMul", x, matrix), self.weight(f"{layer}.bias"))
+
+    def linear_and_gelu(self, x: str, layer: str) -> str:
+        return self._node("Gelu", self.linear(x, layer))
 
     def add_and_norm(self, x: str, y: str, layer: str, epsilon: float) -> tuple[str, str]:
         total = self.add(x, y)

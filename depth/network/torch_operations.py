@@ -56,14 +56,14 @@ class TorchOperations:
     def relu(self, x: Tensor) -> Tensor:
         return x.relu()
 
-    def gelu(self, x: Tensor) -> Tensor:
-        return functional.gelu(x)
-
     def exp(self, x: Tensor) -> Tensor:
         return x.exp()
 
     def linear(self, x: Tensor, layer: str) -> Tensor:
         return functional.linear(x, *self._layer(layer))
+
+    def linear_and_gelu(self, x: Tensor, layer: str) -> Tensor:
+        return functional.gelu(self.linear(x, layer))
 
     def add_and_norm(self, x: Tensor, y: Tensor, layer: str, epsilon: float) -> tuple[Tensor, Tensor]:
         total = x + y

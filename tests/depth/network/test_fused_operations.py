@@ -44,6 +44,11 @@ def test_resizing_agrees(source, target):
     assert_agree({}, lambda operations, x: operations.resize(x, Size(*target)), noise(1, 24, *source))
 
 
+def test_a_product_with_its_gelu_agrees():
+    weights = {"layer.weight": noise(256, 64) / 4, "layer.bias": noise(256)}
+    assert_agree(weights, lambda operations, x: operations.linear_and_gelu(x, "layer"), noise(1, 37, 64))
+
+
 @pytest.mark.parametrize("relu", [False, True])
 def test_a_convolution_with_its_bias_agrees(relu):
     assert_agree(
