@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from depth.caveats import with_caveat
 from depth.pipeline.links import LinkEntry, link_row
 from depth.results.kinds import place_of
+from rosbuf._support.terminal import printable
 
 REPORT_VERSION = 1
 SKIPS_SHOWN = 3
@@ -57,4 +58,4 @@ class Report:
 
 
 def as_table(rows: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{label:<17}{value}" for label, value in rows)
+    return "\n".join(printable(f"{label:<17}{value}") for label, value in rows)

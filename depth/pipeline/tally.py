@@ -8,6 +8,7 @@ from depth.pipeline.channel import Event
 from depth.pipeline.progress import frame_progress
 from depth.pipeline.report import SKIPS_SHOWN
 from depth.pipeline.supervisor import Supervisor
+from rosbuf._support.terminal import printable
 
 _BLANK = (
     "The network gave no valid depth at all for some frames. If it ran in half precision, "
@@ -43,7 +44,7 @@ class Tally:
         for note in notes:
             if note not in self.notes:
                 self.notes.append(note)
-                self._console.print(note)
+                self._console.print(printable(note))
 
     def _next_frame(self) -> Event:
         self._workers.send("camera", "next")
@@ -61,7 +62,7 @@ class Tally:
         if event["kind"] == "skipped":
             self.skipped.append({"name": event["name"], "reason": event["reason"]})
             if len(self.skipped) <= SKIPS_SHOWN:
-                self._console.print(f"Skipping {event['name']}: {event['reason']}")
+                self._console.print(printable(f"Skipping {event['name']}: {event['reason']}"))
             return
         self.first_done = self.first_done or time.monotonic()
         self.latencies_ms.append(event["latency_ms"])

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 
+from rosbuf._support.terminal import printable
 from rosbuf.errors import RosbufError
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -17,6 +18,6 @@ def run_command(app: Callable[..., object], name: str) -> None:
     try:
         app(prog_name=name)
     except (RosbufError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -36,6 +36,7 @@ def start(command, action):
         (ConfigurationError("cause; cure"), "error: cause; cure"),
         (DepthError("cause; cure"), "error: cause; cure"),
         (OSError(28, "No space left on device"), "error: [Errno 28] No space left on device"),
+        (DepthError("no topic /é\x1b[2J\n; cure"), "error: no topic /é\\x1b[2J\\n; cure"),
         (KeyboardInterrupt(), 130),
     ],
 )

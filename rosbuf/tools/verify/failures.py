@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from rosbuf._support.terminal import printable
 from rosbuf.errors import RosbufError
-from rosbuf.tools._output import printable
 
 _LAST_LINES = 15
 _LAST_BYTES = 8192

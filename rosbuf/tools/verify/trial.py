@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rosbuf._support.terminal import printable
 from rosbuf.testing.transfers import Transfer
-from rosbuf.tools._output import printable
 from rosbuf.tools.trace.folder import TraceFolder
 from rosbuf.tools.verify import observation, processes
 from rosbuf.tools.verify.calls import End
