@@ -16,7 +16,7 @@ from depth.pipeline.progress import frame_progress, plain_console
 from depth.pipeline.report import Report
 from depth.pipeline.settings import RunSettings
 from depth.results.folder import INDEX_FILE
-from depth.results.kinds import PER_FRAME
+from depth.results.kinds import DEFAULT_KINDS, PER_FRAME
 from depth.sources.base import numbered
 from depth.weights import DEMO_MODEL
 
@@ -31,7 +31,7 @@ def run_demo(frames: int, out: Path) -> DemoReport:
     if not 1 <= frames <= _MOST_FRAMES:
         raise DepthError(f"--frames is {frames}; give 1 to {_MOST_FRAMES}")
     shots = plan_shots(frames)
-    with replacing_earlier_demo(out) as draft:
+    with replacing_earlier_demo(out, planned_files(frames)) as draft:
         _film(shots, draft)
         run = _compute_depth(draft)
         accuracies = [
@@ -53,6 +53,15 @@ def run_demo(frames: int, out: Path) -> DemoReport:
         )
         (draft / _REPORT).write_text(report.as_json() + "\n")
     return report
+
+
+def planned_files(frames: int) -> list[str]:
+    """Every file of a demo, by its path within the folder."""
+    names = [_PICTURE, _REPORT, f"{_BAG}/metadata.yaml", f"{_BAG}/{_BAG}.mcap"]
+    for frame in range(frames):
+        names.append(str(_file_of(Path(_TRUTH), frame)))
+        names += (PER_FRAME[kind].path(numbered(frame)) for kind in DEFAULT_KINDS)
+    return names
 
 
 def _film(shots: list[Shot], folder: Path) -> None:

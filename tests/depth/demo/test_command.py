@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from depth.demo.report import command_for_own_video
-from depth.demo.run import run_demo
+from depth.demo.run import planned_files, run_demo
 from depth.errors import DepthError
-from tests.depth.command import rosbuf_depth
+from tests.depth.command import files_in, rosbuf_depth
 
 
 @pytest.fixture
@@ -52,6 +52,7 @@ def test_the_demo_reports_the_error_of_its_files_and_can_run_again_into_its_fold
     links = {(link["from"], link["to"]): link["backend"] for link in report["links"]}
     assert links["camera", "depth"] == links["depth", "sink"] == "shm"
     assert json.loads((out / "report.json").read_text()) == report
+    assert files_in(out).keys() == {*planned_files(7), ".rosbuf-demo.json"}
 
     first_row = cv2.imread(str(tmp_path / report["picture"]))[60:280].astype(int)
     camera, depth, truth = (first_row[:, left : left + 448] for left in (20, 476, 932))
@@ -82,6 +83,15 @@ def test_a_frame_count_out_of_range_is_refused_before_anything_is_written(tmp_pa
     with pytest.raises(DepthError, match=f"--frames is {frames}; give 1 to 1000"):
         run_demo(frames, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["demo.png", "scenes/scenes.mcap", "preview/000001.jpg", "truth"])
+def test_a_file_in_the_way_is_refused_before_any_work(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("depth.demo.run.record", lambda *_: pytest.fail("the work began"))
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(DepthError, match=f"{name} is in the way"):
+        run_demo(2, tmp_path)
 
 
 def test_the_suggested_command_can_be_typed_whether_or_not_it_is_on_the_path(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ def write(folder, files):
 
 
 def demo(folder, files):
-    with replacing_earlier_demo(folder) as draft:
+    with replacing_earlier_demo(folder, files) as draft:
         write(draft, files)
 
 
@@ -45,6 +45,17 @@ def test_a_users_file_in_the_way_is_named_and_nothing_changes(tmp_path, after_a_
     assert contents(tmp_path) == before
 
 
+def test_a_file_that_turns_up_during_the_demo_is_spared_too(tmp_path):
+    def overtaken():
+        with replacing_earlier_demo(tmp_path, ["demo.png"]) as draft:
+            write(draft, {"demo.png": "new"})
+            write(tmp_path, {"demo.png": "mine"})
+
+    with pytest.raises(DepthError, match=r"demo\.png is in the way"):
+        overtaken()
+    assert contents(tmp_path) == {"demo.png": "mine"}
+
+
 def test_the_files_of_a_stored_version_1_list_are_known_and_replaced(tmp_path):
     stored = (Path(__file__).with_name("stored") / "list-1.json").read_text()
     write(tmp_path, {LIST: stored, "demo.png": "old", "metres/000000.npy": "old"})
@@ -54,7 +65,7 @@ def test_the_files_of_a_stored_version_1_list_are_known_and_replaced(tmp_path):
 
 def test_an_interrupted_demo_leaves_the_earlier_one_whole(tmp_path):
     def interrupted():
-        with replacing_earlier_demo(tmp_path) as draft:
+        with replacing_earlier_demo(tmp_path, ["demo.png"]) as draft:
             write(draft, {"demo.png": "half"})
             raise KeyboardInterrupt
 
