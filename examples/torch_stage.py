@@ -3,7 +3,9 @@
 With a GPU a frame is uploaded once, by the camera, and stays there. Needs the `torch` extra.
 """
 
+import importlib.util
 import multiprocessing
+import sys
 
 import numpy as np
 
@@ -54,6 +56,8 @@ def sink() -> None:
 
 
 if __name__ == "__main__":
+    if importlib.util.find_spec("torch") is None:  # or the sink would wait for ever
+        sys.exit(f"This example needs PyTorch; run `{sys.executable} -m pip install torch`")
     for stage in (camera, edges):
         # A forked child could not use CUDA, so spawn.
         multiprocessing.get_context("spawn").Process(target=stage, daemon=True).start()

@@ -28,6 +28,14 @@ def test_the_torch_stage_finds_the_cameras_edge(backend):
     assert output_of("torch_stage.py") == [f"an edge after column 399, found on {backend}"] * 5
 
 
+def test_without_pytorch_the_torch_stage_says_so_and_ends():
+    code = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+    command = [sys.executable, "-c", code, EXAMPLES / "torch_stage.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 1
+    assert done.stderr.startswith("This example needs PyTorch")
+
+
 def test_both_buffers_of_the_custom_message_are_shared(backend):
     expected = f"what is near has the colour [255.0, 128.0, 0.0], by {backend} and {backend}"
     assert output_of("custom_message.py") == [expected]
