@@ -18,9 +18,11 @@ import tempfile
 import typer
 
 import rosbuf
+from depth.engines import ENGINE_NAMES, PRECISIONS
 from depth.errors import DepthError
 from depth.node import DepthNode
 from depth.results.kinds import KINDS
+from depth.weights import _SEEDED, DEFAULT_MODEL, DEMO_MODEL
 from rosbuf import _ros_args
 from rosbuf.backends import registry
 from rosbuf.backends.cuda.driver import Driver
@@ -160,6 +162,9 @@ def depth_node():
     yield f"depth.node.DepthNode{arguments(DepthNode.__init__)} derives from {DepthNode.__base__.__name__}"
     yield from (f"depth.node.DepthNode.{name}" for name in members)
     yield from (f"depth node {line}" for line in sorted(set(lines)))
+    yield from (f"depth engine {name}" for name in ENGINE_NAMES)
+    yield from (f"depth precision {name}" for name in PRECISIONS)
+    yield from (f"depth model {name}" for name in (DEFAULT_MODEL, DEMO_MODEL, *_SEEDED))
 
 
 def command_lines(name, command):
@@ -178,7 +183,7 @@ def commands():
     for program, module in COMMANDS.items():
         yield from command_lines(program, typer.main.get_command(importlib.import_module(module).app))
     yield from (f"rosbuf-depth run --save {kind}" for kind in KINDS)
-    for flag in _ros_args._WITH_VALUE:
+    for flag in (*_ros_args._WITH_VALUE, *_ros_args._IGNORED_WITH_VALUE, *_ros_args._IGNORED):
         yield " ".join(["--ros-args", *(k for k, v in _ros_args._SPELLINGS.items() if v == flag), flag])
 
 
