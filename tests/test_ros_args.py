@@ -40,6 +40,7 @@ def test_the_command_line_renames_and_remaps(nodes, monkeypatch):
     monkeypatch.setattr(sys, "argv", line.split())
     node = nodes(remappings={"a": "/code", "c": "/d"})
     assert node.get_fully_qualified_name() == "/robot/eye"
+    assert node.get_namespace() == "/robot"
     assert (topic(node, "a"), topic(node, "c")) == ("/robot/eye/b", "/d")
     assert nodes("kept", use_global_arguments=False).get_name() == "kept"
     assert nodes(cli_args=["--ros-args", "-r", "__name:=own"]).get_name() == "own"
