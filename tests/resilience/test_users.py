@@ -13,7 +13,7 @@ COUNT_DESCRIPTORS = """
 channel = rosbuf.transport.channel.Channel
 def counting(channel, receive=channel.receive, actor=self):
     received = receive(channel)
-    actor.descriptors += len(received.descriptors) if received else 0
+    actor.descriptors += len(received[1]) if received else 0
     return received
 self.descriptors, channel.receive = 0, counting
 """
