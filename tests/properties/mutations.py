@@ -84,6 +84,18 @@ MUTATIONS = {
         "",
         "test_schedules.py::test_a_tear_reaches_a_reader_whose_input_block_has_since_been_written_again",
     ),
+    "a known block is lent to whoever subscribes": Mutation(
+        "transport/sender.py",
+        "each.backend_type in lends and ",
+        "",
+        "test_schedules.py::test_a_block_that_a_node_knows_is_not_lent_to_its_subscription_that_did_not_opt_in",
+    ),
+    "a known block is sent before a write that no reader can follow": Mutation(
+        "transport/sender.py",
+        "each.usable_at_once and lender",
+        "lender",
+        "test_schedules.py::test_a_publisher_whose_streams_cannot_signal_sends_only_finished_writes",
+    ),
     "ordinal for UUID": Mutation(
         "backends/cuda/backend.py",
         "self.device = driver.uuid",

@@ -6,6 +6,8 @@ import pytest
 import rosbuf
 from rosbuf._storage import Outcome
 from rosbuf.buffer import storage_of
+from rosbuf.msg import CompressedImage, Marker, MarkerArray
+from rosbuf.transport import wire
 from tests.properties.world import KEEP_ALL, Qos, Traits, World
 from tests.support import image, is_intact, number
 
@@ -155,3 +157,94 @@ def test_frames_that_the_queue_has_dropped_do_not_count_against_the_share(world,
         world.deliver()
     assert [link.reason for link in receiver.reports()] == [None, None]
     assert number(sink.take(receiver)) == 3
+
+
+def test_buffers_past_the_most_that_one_message_can_share_go_as_bytes(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    sender = camera.advertise("/markers", message_type=MarkerArray)
+    receiver = sink.subscribe("/markers", message_type=MarkerArray, max_shared_buffers=1000)
+    world.deliver()
+    texture = CompressedImage(data=camera.write("shm", 1))
+    message = MarkerArray(markers=[Marker(texture=texture)] * (wire.MAX_SHARED_BUFFERS + 2))
+    for _ in range(2):  # the second time, the link has nothing to negotiate or announce
+        sender.publish(message)
+        world.settle()
+        backends = [each.texture.data.backend_type for each in sink.take(receiver).markers]
+        assert backends == ["shm"] * wire.MAX_SHARED_BUFFERS + ["cpu"] * 2
+
+
+def test_a_block_that_a_node_knows_is_not_lent_to_its_subscription_that_did_not_opt_in(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop = Hop(camera, sink)
+    plain = sink.subscribe(hop.receiver.endpoint.topic, accepts=())
+    world.deliver()
+    hop.sender.publish(image(1, camera.write("shm", 1)))
+    world.settle()
+    assert [sink.take(each).data.backend_type for each in (hop.receiver, plain)] == ["shm", "cpu"]
+
+
+def test_after_a_failed_import_no_block_of_that_backend_is_lent_again(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop, known, arrived = Hop(camera, sink), camera.write("shm", 1), []
+    for buffer in (known, camera.write("shm", 2), known):
+        hop.sender.publish(image(0, buffer))
+        world.settle()
+        arrived.append(sink.take(hop.receiver).data.backend_type)
+        sink.imports_fail = True
+    assert arrived == ["shm", "cpu", "cpu"]
+
+
+def test_a_publisher_whose_streams_cannot_signal_sends_only_finished_writes(world):
+    """Its host marks a write as done when it looks, and once the message is sent it need never look."""
+    camera, sink = world.start("camera", Traits(stream_memory_operations=False)), world.start("sink")
+    hop = Hop(camera, sink)
+    for seed in range(2):  # the second time, the subscriber knows the block
+        hop.sender.publish(image(seed, camera.write("cuda", seed)))
+        world.deliver()
+        assert sink.take(hop.receiver) is None
+        world.settle()
+        assert is_intact(sink.take(hop.receiver))
+        world.settle()
+    assert sink.imports == 1
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_only_a_lone_message_is_acknowledged_after_its_callback(world, count):
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop = Hop(camera, sink)
+    for seed in range(count):
+        hop.sender.publish(image(seed, b""))
+    [end] = [each for each in world.ends if (each.process, each.other) == (sink, camera)]
+    with sink.exchange.lock:
+        sink.exchange.read(end.channel, count, hurried=True)
+    world.deliver()
+    unconfirmed = hop.sender.links[0].flow.unconfirmed
+    assert bool(unconfirmed) == (count == 1)
+    sink.exchange.answer([])
+    world.deliver()
+    assert not unconfirmed
+
+
+def test_a_lease_outlasts_a_read_whose_handle_was_dropped_unclosed(world):
+    camera, sink = map(world.start, ("camera", "sink"))
+    received, found = Hop(camera, sink).carry(camera.write("cuda", 1)), np.zeros(100, np.uint8)
+    camera.driver.run_all()
+    reader = rosbuf.from_input_buffer(received, sink.streams[0])
+    sink.driver.copy(found.ctypes.data, reader.device_ptr, found.size, sink.streams[0].handle)
+    del received, reader
+    world.run_chores()
+    world.deliver()
+    assert camera.busy_blocks() == 1
+    world.settle()
+    assert camera.busy_blocks() == 0
+
+
+def test_a_lease_on_an_unread_buffer_lasts_until_its_write_has_ended(world):
+    """The link has yet to count it as torn or not, and the block's next write may replace that record."""
+    camera, sink = map(world.start, ("camera", "sink"))
+    hop = Hop(camera, sink)
+    hop.carry(camera.write("cuda", 1))
+    world.run_chores()
+    assert hop.receiver.borrowed == 1
+    world.settle()
+    assert hop.receiver.borrowed == 0

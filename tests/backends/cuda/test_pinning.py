@@ -2,7 +2,7 @@
 
 import pytest
 
-from rosbuf.backends import registry
+from rosbuf.backends import memfd, registry
 from rosbuf.backends.pool import MIB
 from rosbuf.errors import BackendError
 from tests.support import collect, frame, is_intact, matched, until
@@ -32,6 +32,15 @@ def send(cuda, nodes, monkeypatch):
 
 def test_frame_after_frame_uses_one_pinned_block(send):
     assert send(*[2 * MIB] * 5) == [2 * MIB]
+
+
+def test_a_pinned_block_stays_mapped_when_it_is_freed(send, monkeypatch):
+    """Else the driver would take a later mapping at that address for the pages that it holds."""
+    unmap, unmapped = memfd.unmap, []
+    monkeypatch.setattr(memfd, "unmap", lambda *at: (unmap(*at), unmapped.append(at[1])))
+    send(MIB // 2, 2 * MIB)
+    assert MIB // 2 in unmapped
+    assert 2 * MIB not in unmapped
 
 
 def test_small_frames_and_those_past_the_limit_arrive_without_pinning(send):
