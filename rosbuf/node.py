@@ -178,6 +178,8 @@ class Node:
     def spin_once(self, timeout_sec: float | None = None) -> None:
         """Run at most one callback, waiting up to `timeout_sec` for it."""
         self.__check_own()
+        if not (timeout_sec is None or hasattr(timeout_sec, "__float__")):
+            raise ConfigurationError(f"timeout_sec cannot be {timeout_sec!r}; give seconds, or None")
         self.__executor.run_one(timeout_sec)
 
     def destroy_node(self) -> None:

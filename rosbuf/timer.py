@@ -16,7 +16,7 @@ class Timer:
             raise ConfigurationError(
                 f"a timer takes a period, then a function; {callback!r} cannot be called"
             )
-        if not 0 <= period_sec < math.inf:
+        if not (hasattr(period_sec, "__float__") and 0 <= period_sec < math.inf):
             raise ConfigurationError(f"a timer's period cannot be {period_sec!r}; give seconds, 0 or more")
         self._period = period_sec
         self._callback = callback

@@ -174,6 +174,14 @@ def test_a_subclass_runs_timers_until_it_destroys_itself():
     assert node.ticks == 3
 
 
+def test_a_time_that_is_no_number_is_refused(nodes):
+    node = nodes()
+    with pytest.raises(rosbuf.ConfigurationError, match="period cannot be '1'"):
+        node.create_timer("1", print)
+    with pytest.raises(rosbuf.ConfigurationError, match="timeout_sec cannot be '1'"):
+        node.spin_once(timeout_sec="1")
+
+
 def test_a_busy_timer_does_not_starve_subscriptions(nodes):
     node = nodes()
     _, messages = collect(node, message_type=String)
