@@ -8,7 +8,10 @@ import os
 from rosbuf._process import Descriptor
 from rosbuf.errors import BackendError
 
-_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+# Linux's numbers. A Python built against old headers, such as conda's, lacks them and os.memfd_create.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS = 1033, 1034
+_F_SEAL_SHRINK, _F_SEAL_GROW = 2, 4
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -18,24 +21,31 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 def create(name: str, size: int) -> Descriptor:
-    memory = Descriptor(os.memfd_create(f"rosbuf-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    number = _libc.memfd_create(f"rosbuf-{name}".encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if number < 0:
+        raise _last_error()
+    memory = Descriptor(number)
     os.ftruncate(memory.fileno(), size)
-    fcntl.fcntl(memory, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+    fcntl.fcntl(memory, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
     return memory
 
 
 def map_shared(memory: Descriptor, size: int, *, writable: bool) -> int:
     # Touching a page past the end of the file is SIGBUS, so the size must be right and stay so.
-    if not fcntl.fcntl(memory, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+    if not fcntl.fcntl(memory, _F_GET_SEALS) & _F_SEAL_SHRINK:
         raise BackendError("the shared memory is not sealed against shrinking")
     if not 0 < size <= os.fstat(memory.fileno()).st_size:
         raise BackendError(f"the shared memory does not hold the {size} bytes announced")
     protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
     address: int = _libc.mmap(None, size, protection, mmap.MAP_SHARED, memory.fileno(), 0)
     if address == _MAP_FAILED:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise _last_error()
     return address
 
 
 def unmap(address: int, size: int) -> None:
     _libc.munmap(address, size)
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
