@@ -1,5 +1,6 @@
 """The two depth nodes that are timed: before and after the migration."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -155,7 +156,8 @@ def relay(lane: Lane, route: Route) -> Step:
 
     def one_frame() -> None:
         before = node.frames
-        while node.frames == before:
-            node.spin_once()
+        with node.stream or contextlib.nullcontext():  # as in DepthNode.spin
+            while node.frames == before:
+                node.spin_once()
 
     return one_frame

@@ -12,6 +12,7 @@ from typing import Any
 
 from benchmarks.lane import Lane, Step
 from benchmarks.memory import address_of, the_gpu
+from rosbuf.backends import memfd
 
 _MESSAGE = struct.Struct("QQ")  # the frame's number and size
 
@@ -63,10 +64,9 @@ def subscriber(lane: Lane) -> Step:
 
 
 def _new_file(lane: Lane, size: int) -> int:
-    descriptor = os.memfd_create("floor")
-    lane.cleanup.callback(os.close, descriptor)
-    os.ftruncate(descriptor, size)
-    return descriptor
+    memory = memfd.create("floor", size)
+    lane.cleanup.callback(memory.close)
+    return memory.fileno()
 
 
 def _map_file(lane: Lane, descriptor: int) -> int:

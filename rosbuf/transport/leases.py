@@ -44,6 +44,14 @@ class Flow(Generic[T]):
             self.waiting.popleft()
             self.dropped += 1
 
+    def pass_through(self, message: T) -> int:
+        """If it could be sent at once, offer it and mark it sent. Returns its sequence number, or else 0."""
+        if self.waiting or self.admitted or max(self._uncredited, len(self.unconfirmed)) >= self._window:
+            return 0
+        self.unconfirmed[sequence := next(self._sequence)] = message
+        self._uncredited += 1
+        return sequence
+
     def mark_sent(self) -> None:
         sequence, message = self.admitted.popleft()
         self.unconfirmed[sequence] = message

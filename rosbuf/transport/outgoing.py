@@ -16,7 +16,6 @@ from rosbuf.msg import _cdr
 from rosbuf.msg._message import Message
 from rosbuf.transport import wire
 
-NOTHING_COPIED: frozenset[int] = frozenset()
 _EMPTY = np.empty(0, np.uint8)
 
 
@@ -46,6 +45,7 @@ class Outgoing:
         self._backends = backends
         self.buffers: dict[int, Buffer] = {}  # the shareable ones, by their number in the message
         self.shared: dict[int, BlockStorage] = {}  # their storage
+        self.backend = "cpu"  # that of the first of them
         self.has_cpu_data = False
         self._writes: list[Write] = []
         self._preparing = threading.Lock()
@@ -55,6 +55,7 @@ class Outgoing:
             if storage.received:  # leases and fences span one hop, so it is passed on as a copy
                 storage = storage_of(buffer := copy.copy(buffer))
             if isinstance(storage, BlockStorage) and storage.size:
+                self.backend = self.backend if self.shared else storage.backend_type
                 self.buffers[index], self.shared[index] = buffer, storage
             elif storage.size:
                 self.has_cpu_data = True
@@ -63,8 +64,11 @@ class Outgoing:
                 self._writes.append(write)
         snapshot = self._serialize(message, contents)
         # Keyed by which shared Buffers the CDR holds as bytes. None: it could not be made.
-        self.payloads: dict[frozenset[int], Payload | None] = {NOTHING_COPIED: snapshot}
-        self.large = bool(self.shared) or len(snapshot.cdr) > wire.MAX_INLINE_BYTES
+        self.payloads: dict[frozenset[int], Payload | None] = {frozenset(): snapshot}
+        self.outline = snapshot.cdr  # the CDR with the shared Buffers left empty
+        inline = len(self.outline) <= wire.MAX_INLINE_BYTES
+        self.large = bool(self.shared) or not inline
+        self.fits_one_frame = inline and len(self.shared) <= wire.MAX_SHARED_BUFFERS
 
     def torn(self) -> bool:
         for write in self._writes:  # noqa: SIM110  a generator would take longer than the work
@@ -86,9 +90,7 @@ class Outgoing:
                     self.payloads[copied] = payload
 
     def _with_copies(self, copied: frozenset[int]) -> Payload:
-        snapshot = self.payloads[NOTHING_COPIED]
-        assert snapshot is not None
-        message = _cdr.deserialize(snapshot.cdr, self._type)
+        message = _cdr.deserialize(self.outline, self._type)
         contents = [
             self.shared[index] if index in copied else storage_of(buffer)
             for index, buffer in enumerate(_cdr.buffers_in(message))

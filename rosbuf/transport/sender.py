@@ -12,7 +12,7 @@ from rosbuf.msg._message import Message
 from rosbuf.transport import negotiation, sharing, wire
 from rosbuf.transport.endpoints import Endpoint, Link, Offer
 from rosbuf.transport.leases import Flow, window_for
-from rosbuf.transport.outgoing import NOTHING_COPIED, Outgoing, Payload, check_fields, finish_buffers
+from rosbuf.transport.outgoing import Outgoing, Payload, check_fields, finish_buffers
 
 if TYPE_CHECKING:
     from rosbuf.transport.exchange import Exchange
@@ -114,8 +114,16 @@ class SendingLink:
         return "" if self._subscription.depth else self._peer.identity.id
 
     def offer(self, outgoing: Outgoing) -> None:
-        self.flow.offer(outgoing)
-        self.pump()
+        if not (self._goes_as_before(outgoing) and (sequence := self.flow.pass_through(outgoing))):
+            self.flow.offer(outgoing)
+            self.pump()
+            return
+        # What `pump` would come to, in half the time: a publisher pays this for each subscriber.
+        parts: tuple[wire.Part, ...] = ()
+        for index, storage in outgoing.shared.items():
+            parts += (self._peer.lender.lend(index, storage, self.holder),)
+        self._backend, self._reason = outgoing.backend, None
+        self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.SENT, "", parts, outgoing.outline))
 
     def on_ack(self, ack: wire.Ack) -> None:
         backlog = (frame for frame, _ in self._peer.channel.backlog)
@@ -179,45 +187,41 @@ class SendingLink:
         if outgoing.torn():
             self._sender.exchange.log.warning(f"a torn message on {self._subscription.topic} was not sent")
             return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.TORN))
-        peer, shared, copied = self._peer, outgoing.shared, NOTHING_COPIED
-        reason = negotiation.CPU_DATA if outgoing.has_cpu_data else ""
-        if refused_because or not self._goes_as_before(shared):
-            reasons = self._reasons_to_copy(shared, refused_because)
-            copied, reason = frozenset(reasons), next(iter(reasons.values()), reason)
-            shared = {index: storage for index, storage in shared.items() if index not in copied}
-            ordered = peer.same_process or all(each.usable_at_once for each in shared.values())
-            if copied not in outgoing.payloads or not (ordered or outgoing.finished()):
-                self._preparing = True
-                _housekeeping.when(outgoing.finished, partial(self._prepare, outgoing, copied))
-                return False
+        peer, reasons = self._peer, self._reasons_to_copy(outgoing.shared, refused_because)
+        copied = frozenset(reasons)
+        shared = {index: storage for index, storage in outgoing.shared.items() if index not in copied}
+        ordered = peer.same_process or all(each.usable_at_once for each in shared.values())
+        if copied not in outgoing.payloads or not (ordered or outgoing.finished()):
+            self._preparing = True
+            _housekeeping.when(outgoing.finished, partial(self._prepare, outgoing, copied))
+            return False
         payload = outgoing.payloads[copied]
         if payload is None:
             return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.LOST))
 
-        parts, backend = [], None
-        for index, storage in shared.items():
-            backend = backend or storage.backend_type
-            if peer.same_process:
-                parts.append(sharing.hand_over(index, outgoing.buffers[index]))
-            else:
-                parts.append(peer.lender.lend(index, storage, self.holder))
-        self._backend, self._reason = backend or "cpu", reason or None
+        parts = [
+            sharing.hand_over(index, outgoing.buffers[index])
+            if peer.same_process
+            else peer.lender.lend(index, storage, self.holder)
+            for index, storage in shared.items()
+        ]
+        reason = next(iter(reasons.values()), negotiation.CPU_DATA if outgoing.has_cpu_data else "")
+        self._backend = next((each.backend_type for each in shared.values()), "cpu")
+        self._reason = reason or None
         if reason and self._reasons_logged.is_news(reason):
             self._sender.exchange.log.info(
                 f"{peer.name} gets CPU bytes on {self._subscription.topic}: {reason}"
             )
-        inline: bytes | memoryview = payload.cdr
-        if len(inline) > wire.MAX_INLINE_BYTES:
-            inline = self._send_payload(payload, parts, by_block=self._carries_shm and not refused_because)
+        inline = self._send_payload(payload, parts, by_block=self._carries_shm and not refused_because)
         return self._send_frame(wire.Data(*self._ids, sequence, wire.Fate.SENT, reason, tuple(parts), inline))
 
-    def _goes_as_before(self, shared: dict[int, BlockStorage]) -> bool:
-        """Whether there is nothing to negotiate, to announce or to wait for."""
+    def _goes_as_before(self, outgoing: Outgoing) -> bool:
+        """Whether there is nothing to negotiate, to announce, to copy or to wait for."""
         lends, lender = self._lends, self._peer.lender
-        for each in shared.values():
+        for each in outgoing.shared.values():
             if not (each.backend_type in lends and each.usable_at_once and lender.has_announced(each.block)):
                 return False
-        return len(shared) <= wire.MAX_SHARED_BUFFERS
+        return outgoing.fits_one_frame and not (outgoing.has_cpu_data or self._repeats or outgoing.torn())
 
     def _reasons_to_copy(
         self, shared: dict[int, BlockStorage], refused_because: str | None

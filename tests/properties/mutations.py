@@ -84,6 +84,15 @@ MUTATIONS = {
         "",
         "test_schedules.py::test_a_tear_reaches_a_reader_whose_input_block_has_since_been_written_again",
     ),
+    "a steady link ignores its window": Mutation(
+        "transport/leases.py",
+        "if self.waiting or self.admitted or max(self._uncredited, len(self.unconfirmed)) >= self._window:",
+        "if self.admitted:",
+        "test_wire.py::test_a_subscriber_that_gives_no_credit_is_sent_only_its_window",
+    ),
+    "a steady link overtakes a message that is not ready": Mutation(
+        "transport/leases.py", "if self.waiting or self.admitted or max", "if self.waiting or max", DELIVERY
+    ),
     "a known block is lent to whoever subscribes": Mutation(
         "transport/sender.py",
         "each.backend_type in lends and ",

@@ -250,6 +250,15 @@ def test_another_user_is_owed_no_releases_for_a_subscription_that_is_gone():
         peer.check_that_nobody_else_suffered(published=0)
 
 
+def test_a_subscriber_that_gives_no_credit_is_sent_only_its_window():
+    with faulty_peer() as peer:
+        for seed in range(8):
+            peer.sender.publish(image(seed, b""))
+            peer.world.settle()
+        [link] = [each for each in peer.sender.reports() if each.peer == "/faulty"]
+        assert (link.delivered, link.dropped) == (2, 4)
+
+
 def test_memory_from_another_user_is_never_mapped():
     with faulty_peer(user=0) as peer:
         peer.send(wire.NewBlock(1, 4096, "shm", ""), with_memory=True)

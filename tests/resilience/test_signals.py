@@ -6,23 +6,23 @@ import pytest
 
 import rosbuf
 from rosbuf.msg import Int32
-from rosbuf.transport.leases import Flow
+from rosbuf.transport.sender import SendingLink
 from tests.support import collect, until
 
 
 @pytest.fixture
 def signal_in_mid_send(monkeypatch):
-    """Arms a signal for the moment between sending the next message and noting that it was sent."""
+    """Arms a signal for the moment between noting the next message as sent and sending it."""
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    armed, mark_sent = [], Flow.mark_sent
+    armed, send_frame = [], SendingLink._send_frame
 
-    def interrupted(flow):
+    def interrupted(link, frame):
         if armed:
             signal.raise_signal(armed.pop())
-        mark_sent(flow)
+        return send_frame(link, frame)
 
-    monkeypatch.setattr(Flow, "mark_sent", interrupted)
+    monkeypatch.setattr(SendingLink, "_send_frame", interrupted)
     yield armed.append
     for number, handler in before.items():
         signal.signal(number, handler)
