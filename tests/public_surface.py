@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import importlib
 import importlib.metadata
+import importlib.util
 import inspect
 import itertools
 import os
@@ -28,6 +29,7 @@ from rosbuf.backends import registry
 from rosbuf.backends.cuda.driver import Driver
 from rosbuf.logger import Logger
 from rosbuf.msg import _types
+from rosbuf.tools.audit.findings import Kind
 from rosbuf.transport.negotiation import RMWS
 from tests.sources import syntax_of, text_of
 
@@ -182,6 +184,10 @@ def command_lines(name, command):
 def commands():
     for program, module in COMMANDS.items():
         yield from command_lines(program, typer.main.get_command(importlib.import_module(module).app))
+    for package in ("rosbuf", "depth"):
+        if importlib.util.find_spec(f"{package}.__main__"):
+            yield f"python -m {package}"
+    yield from (f"rosbuf audit: # rosbuf: accept[{kind.value}]" for kind in Kind)
     yield from (f"rosbuf-depth run --save {kind}" for kind in KINDS)
     for flag in (*_ros_args._WITH_VALUE, *_ros_args._IGNORED_WITH_VALUE, *_ros_args._IGNORED):
         yield " ".join(["--ros-args", *(k for k, v in _ros_args._SPELLINGS.items() if v == flag), flag])

@@ -31,7 +31,7 @@ class RosProcess:
                 stderr=errors,
                 text=True,
                 cwd=ROOT,
-                env=os.environ | environment,
+                env=os.environ | {"ROS_LOG_DIR": str(log.parent)} | environment,
             )
 
     def errors(self):
