@@ -19,12 +19,13 @@ def send(cuda, nodes, monkeypatch):
     _, messages = collect(node, acceptable_buffer_backends=None)
     publisher, pool = matched(node), registry.current.get("shm").pool
 
-    def send(*sizes):
+    def send(*sizes, trim=True):
         for seed, size in enumerate(sizes):
             publisher.publish(frame(seed, size - 100))
             assert is_intact(until(lambda: messages, node).pop())
             until(lambda: not pool.busy_blocks)
-        pool.trim()
+        if trim:
+            pool.trim()
         return pinned
 
     return send
@@ -36,11 +37,13 @@ def test_frame_after_frame_uses_one_pinned_block(send):
 
 def test_a_pinned_block_stays_mapped_when_it_is_freed(send, monkeypatch):
     """Else the driver would take a later mapping at that address for the pages that it holds."""
-    unmap, unmapped = memfd.unmap, []
-    monkeypatch.setattr(memfd, "unmap", lambda *at: (unmap(*at), unmapped.append(at[1])))
-    send(MIB // 2, 2 * MIB)
-    assert MIB // 2 in unmapped
-    assert 2 * MIB not in unmapped
+    backend, unmap, unmapped, blocks = registry.current.cuda(), memfd.unmap, [], []
+    pin = backend.pin
+    monkeypatch.setattr(backend, "pin", lambda block: (pin(block), blocks.append(block)))
+    send(MIB // 2, 2 * MIB, trim=False)  # an address that was unmapped before may be one of these now
+    monkeypatch.setattr(memfd, "unmap", lambda *at: (unmap(*at), unmapped.append(at[0])))
+    registry.current.get("shm").pool.trim()
+    assert [block.address in unmapped for block in blocks] == [True, False]
 
 
 def test_small_frames_and_those_past_the_limit_arrive_without_pinning(send):
