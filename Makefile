@@ -24,6 +24,8 @@ VENV_OPTIONS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 BENCH_PEERS := $(if $(filter x86_64,$(shell uname -m)),.venv-ros/installed)
 # Most tests wait for other processes, so they share the cores well.
 PYTEST := $(BIN)/python -m pytest -n 3
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-wheel lint bench accept
 
