@@ -118,7 +118,7 @@ class SendingLink:
             self.flow.offer(outgoing)
             self.pump()
             return
-        # What `pump` would come to, in half the time: a publisher pays this for each subscriber.
+        # What `pump` would come to, by a shorter way: a publisher pays this for each subscriber.
         parts: tuple[wire.Part, ...] = ()
         for index, storage in outgoing.shared.items():
             parts += (self._peer.lender.lend(index, storage, self.holder),)
